@@ -1,0 +1,1 @@
+"""The judging rules. Each is a pure function of arrays and graphs."""

@@ -1,0 +1,53 @@
+"""The `xrt` command, and the mapping from exceptions to exit codes."""
+
+from __future__ import annotations
+
+import signal
+import sys
+import traceback
+from typing import Annotated
+
+import typer
+
+from xrt.cli import check
+from xrt.environment import VERSION
+from xrt.errors import UsageError
+from xrt.records import ExitCode
+
+app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False)
+app.command()(check.check)
+app.command()(check.export)
+
+
+def _print_version(asked: bool) -> None:
+    if asked:
+        print(f"xrt {VERSION}")
+        raise typer.Exit
+
+
+@app.callback()
+def _root(
+    version: Annotated[bool, typer.Option("--version", callback=_print_version, help="Show the version.")] = False,
+) -> None:
+    """Check a TensorFlow or Keras model's ONNX export, and say who broke it, where and why.
+
+    Exit codes: 0 pass, 1 fail, 2 misuse, 3 inconclusive, 4 a bug in xrt.
+    """
+
+
+def main() -> None:
+    # Being terminated must clean up as Ctrl-C does.
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    for stream in (sys.stdout, sys.stderr):
+        stream.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
+    try:
+        app(prog_name="xrt")
+    except UsageError as error:
+        from xrt.render.terminal import printable
+
+        print(f"error: {printable(str(error))}", file=sys.stderr)
+        sys.exit(ExitCode.USAGE)
+    except Exception:
+        traceback.print_exc()
+        print("error: this is a bug in xrt, not in your model. Please report it with the lines above.", file=sys.stderr)
+        sys.exit(ExitCode.BUG)

@@ -1,0 +1,1 @@
+"""Explain a failure: who broke it, where and why, with a repro."""

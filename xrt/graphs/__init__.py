@@ -1,0 +1,1 @@
+"""Graphs as data: read them, walk them and cut them."""

@@ -1,0 +1,1 @@
+"""Inputs: the user's files, each input's domain, and generated cases."""

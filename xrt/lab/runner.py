@@ -1,0 +1,76 @@
+"""A graph loaded in a worker."""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, Self
+
+from xrt.errors import Stopped
+from xrt.launch import Worker
+from xrt.tensors import Array, Tensors
+
+
+class OutOfTime(Exception):
+    """A step's share of time, such as the diagnosis budget, is spent."""
+
+
+@dataclass
+class Clock:
+    """The limit on one request, which a deadline can shorten."""
+
+    timeout: float
+    deadline: float | None = None
+
+    def request(self, worker: Worker, do: str, limit: float | None = None, /, **arguments: Any) -> Any:
+        allowed = min(self.timeout, limit or self.timeout)
+        left = allowed if self.deadline is None else self.deadline - time.monotonic()
+        if left <= 0:
+            raise OutOfTime
+        try:
+            return worker.request(do, min(allowed, left), **arguments)
+        except Stopped as stop:
+            if stop.status == "timeout" and left < allowed:
+                raise OutOfTime from stop
+            raise
+
+
+class Runner:
+    """Loads on first use, and again if the worker has died since."""
+
+    def __init__(self, worker: Worker, clock: Clock, runtime: str, graph: Any, options: Mapping[str, Any]) -> None:
+        self.worker, self._clock = worker, clock
+        self._request = {"runtime": runtime, "graph": graph, "options": dict(options)}
+        self._handle = self._generation = -1
+
+    def load(self) -> Self:
+        if self._generation != (generation := self.worker.ready()):
+            self._handle = self._clock.request(self.worker, "serve.load", **self._request)
+            self._generation = generation
+        return self
+
+    def run(
+        self, calls: Sequence[Tensors], fetches: Sequence[str], carry: Mapping[str, str], limit: float | None = None
+    ) -> list[dict[str, Array]]:
+        self.load()
+        arguments = {"handle": self._handle, "calls": calls, "fetches": list(fetches), "carry": carry}
+        return list(self._clock.request(self.worker, "serve.run", limit, **arguments))
+
+    def once(self, feeds: Tensors, fetches: Sequence[str]) -> dict[str, Array]:
+        return self.run([feeds], fetches, {})[0]
+
+    def ask(self, method: str, **arguments: Any) -> Any:
+        self.load()
+        return self._clock.request(self.worker, "serve.ask", handle=self._handle, method=method, arguments=arguments)
+
+    def close(self) -> None:
+        if self._generation == self.worker.generation:
+            self.worker.notify("serve.release", handle=self._handle)
+        self._generation = -1
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()

@@ -1,0 +1,228 @@
+"""The report: one record that every renderer, the JSON file and the Python API share."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from enum import IntEnum, StrEnum
+
+from pydantic import BaseModel, ConfigDict, Field
+
+SCHEMA = 1
+
+
+class Verdict(StrEnum):
+    PASS = "pass"
+    FAIL = "fail"
+    INCONCLUSIVE = "inconclusive"
+
+
+class ExitCode(IntEnum):
+    PASS = 0
+    FAIL = 1
+    USAGE = 2
+    INCONCLUSIVE = 3
+    BUG = 4
+
+
+class Severity(StrEnum):
+    ERROR = "error"
+    WARNING = "warning"
+    NOTE = "note"
+
+
+class Kind(StrEnum):
+    MISMATCH = "mismatch"
+    INVARIANT = "invariant"
+    INVALID_GRAPH = "invalid-graph"
+    INTERFACE = "interface"
+    WEIGHTS = "weights"
+    STATE = "state"
+    CANNOT_RUN = "cannot-run"
+    CRASH = "crash"
+    PRECISION = "precision"
+    NONDETERMINISTIC = "nondeterministic"
+    NO_SIGNAL = "no-signal"
+    PRECONDITION = "precondition"
+    MENDED = "mended"
+
+
+class Culprit(StrEnum):
+    EXPORT = "export"
+    ONNXRUNTIME = "onnxruntime"
+    TRACT = "tract"
+    TENSORFLOW = "tensorflow"
+    PLUGIN = "plugin"
+    MODEL = "model"
+    UNKNOWN = "unknown"
+
+
+class Status(StrEnum):
+    OK = "ok"
+    CANNOT_RUN = "cannot-run"
+    CRASHED = "crashed"
+    TIMEOUT = "timeout"
+    ABSENT = "absent"
+
+
+class Record(BaseModel):
+    # Without "strings", infinity would be written as null.
+    model_config = ConfigDict(frozen=True, ser_json_inf_nan="strings", populate_by_name=True, serialize_by_alias=True)
+
+
+class Finding(Record):
+    model: str = ""
+    severity: Severity
+    kind: Kind
+    culprit: Culprit
+    targets: tuple[str, ...] = ()
+    layer: str | None = None
+    nodes: tuple[str, ...] = ()
+    ops: tuple[str, ...] = ()
+    message: str
+    repro: str | None = None
+    case: str | None = Field(None, description="The case that shows it.")
+    where: str | None = Field(None, description="The path of layers up to the fault.")
+    why: str | None = Field(None, description="The cause, stated only if an experiment confirmed it.")
+    effect: str | None = Field(None, description="What it costs the user.")
+    next: str | None = Field(None, description="What to do about it.")
+    inconclusive: bool = Field(False, description="Whether it keeps the verdict from being a pass.")
+
+
+class Comparison(Record):
+    """One output of one target, at the element furthest from the reference in units of its allowance."""
+
+    output: str
+    case: str
+    agrees: bool
+    index: tuple[int, ...] = ()
+    expected: float | str | None = None
+    actual: float | str | None = None
+    error: float | None = None
+    allowed: float | None = None
+    low: float | None = Field(None, description="The smallest value over all cases.")
+    high: float | None = None
+    rows: int = 0
+    rows_outside: int | None = Field(None, description="Rows that break an invariant; null if the output has none.")
+    unjudged: int = Field(0, description="Elements left out because rounding alone changes them.")
+    cosine: float | None = None
+    top1: float | None = Field(None, description="The share of rows whose largest element is the reference's.")
+
+
+class Placement(Record):
+    placed: int
+    total: int
+    elsewhere: tuple[str, ...] = ()
+
+
+class Run(Record):
+    model: str = ""
+    target: str
+    status: Status
+    agrees: bool | None = None
+    detail: str | None = Field(None, description="Why it did not run, or the set-up that it needed.")
+    placement: Placement | None = None
+    outputs: tuple[Comparison, ...] = ()
+
+
+class PortSummary(Record):
+    name: str
+    dtype: str
+    shape: tuple[int | None, ...] | None
+    onnx: str | None = Field(None, description="Its name in the ONNX file.")
+    domain: str | None = Field(None, description="For an input: the values generated for it, and why.")
+
+
+class InvariantSummary(Record):
+    output: str
+    text: str
+    low: float | None = None
+    high: float | None = None
+    standing: str = Field(description="proved (for every input in the domain), tested or violated.")
+
+
+class CoverageSummary(Record):
+    text: str
+    counts: dict[str, tuple[int, int]] = Field({}, description="Exercised and total, by what was counted.")
+    untested: tuple[str, ...] = ()
+
+
+class DepthPoint(Record):
+    """How far the suspect is from the source after one layer, in units of the allowance there."""
+
+    layer: str
+    score: float
+    faulty: bool = False
+
+
+class StateSummary(Record):
+    input: str
+    output: str
+    variable: str | None = None
+
+
+class ModelSummary(Record):
+    name: str
+    path: str
+    folder: str | None = Field(None, description="The run folder, to which this model's paths are relative.")
+    verdict: Verdict | None = Field(description="Null if the model could not be checked.")
+    exit_code: int
+    headline: str
+    export: str | None = None
+    inputs: tuple[PortSummary, ...] = ()
+    outputs: tuple[PortSummary, ...] = ()
+    state: tuple[StateSummary, ...] = ()
+    cases: tuple[str, ...] = ()
+    invariants: tuple[InvariantSummary, ...] = ()
+    properties: tuple[str, ...] = Field((), description="Properties that the source has and every target kept.")
+    coverage: CoverageSummary | None = None
+    depth: tuple[DepthPoint, ...] = ()
+    cached: bool = False
+
+
+class Environment(Record):
+    xrt: str = ""
+    python: str = ""
+    platform: str = ""
+    versions: dict[str, str] = {}
+    flags: dict[str, str] = Field({}, description="Environment variables and switches that change numerics.")
+    plugins: tuple[str, ...] = ()
+
+
+class Report(Record):
+    schema_version: int = Field(SCHEMA, alias="schema")
+    verdict: Verdict
+    export: str | None = None
+    mendings: tuple[str, ...] = ()
+    findings: tuple[Finding, ...] = ()
+    runs: tuple[Run, ...] = ()
+    unchecked: tuple[str, ...] = ()
+    models: tuple[ModelSummary, ...] = ()
+    environment: Environment = Environment()
+
+    @property
+    def exit_code(self) -> ExitCode:
+        return worst_exit([model.exit_code for model in self.models] or [exit_code_of(self.verdict)])
+
+    def to_json(self) -> str:
+        return self.model_dump_json(indent=2, by_alias=True) + "\n"
+
+
+def exit_code_of(verdict: Verdict) -> ExitCode:
+    return ExitCode[verdict.name]
+
+
+def worst_exit(codes: Iterable[int]) -> ExitCode:
+    order = (ExitCode.BUG, ExitCode.USAGE, ExitCode.FAIL, ExitCode.INCONCLUSIVE)
+    seen = set(codes)
+    return next((code for code in order if code in seen), ExitCode.PASS)
+
+
+def verdict_of(findings: Iterable[Finding], runs: Iterable[Run], strict: bool = False) -> Verdict:
+    findings = list(findings)
+    if any(f.severity is Severity.ERROR for f in findings):
+        return Verdict.FAIL
+    if strict and any(f.severity is Severity.WARNING for f in findings):
+        return Verdict.FAIL
+    if any(f.inconclusive for f in findings) or any(run.status in (Status.ABSENT, Status.TIMEOUT) for run in runs):
+        return Verdict.INCONCLUSIVE
+    return Verdict.PASS

@@ -1,0 +1,193 @@
+"""The report as one screen of text, verdict first. Styles are added here and dropped when output is piped."""
+
+from __future__ import annotations
+
+import re
+import textwrap
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+from rich.text import Text
+
+from xrt.cases import output_of, shape_text
+from xrt.checks.compare import number
+from xrt.messages import listed
+from xrt.records import Comparison, Finding, Kind, ModelSummary, Report, Run, Severity, Status, Verdict
+
+_COLOURS = {Verdict.PASS: "green", Verdict.FAIL: "red", Verdict.INCONCLUSIVE: "yellow", None: "red"}
+_SEVERITY_STYLES = {Severity.ERROR: "red", Severity.WARNING: "yellow", Severity.NOTE: "dim"}
+_CONTROL = re.compile(r"[\x00-\x1f\x7f-\x9f\u2028\u2029\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
+# What fits one screen. The report file has everything.
+MAX_OUTPUTS, MAX_FINDINGS, MAX_INPUTS = 2, 6, 4
+_LABEL = 10
+
+
+def printable(text: str) -> str:
+    """Names come from the model, and must not be able to move the cursor or recolour the terminal."""
+    return _CONTROL.sub(lambda match: match[0].encode("unicode_escape").decode(), text)
+
+
+def _wrapped(lead: str, text: str, width: int, style: str = "dim") -> Text:
+    lines = textwrap.wrap(printable(text), max(width - len(lead), 30), break_long_words=False, break_on_hyphens=False)
+    return Text.assemble((lead, style), ("\n" + " " * len(lead)).join(lines))
+
+
+def _field(label: str, text: str, width: int, style: str = "dim") -> Text:
+    return _wrapped(f"  {label:<{_LABEL}}", text, width, style)
+
+
+def _table(rows: Sequence[Sequence[str]], styles: Sequence[str]) -> Iterator[Text]:
+    rows = [[printable(cell) for cell in row] for row in rows]
+    sizes = [max(len(row[i]) for row in rows if len(row) > max(i, 2) or i == 0) for i in range(max(map(len, rows)))]
+    for row, style in zip(rows, styles):
+        cells = [
+            cell.ljust(size) if i == 0 or len(row) == 2 else cell.rjust(size)
+            for i, (cell, size) in enumerate(zip(row, sizes))
+        ]
+        yield Text("  " + "    ".join(cells).rstrip(), style)
+
+
+def _error_cell(found: Comparison) -> str:
+    if found.error is None or found.allowed is None:
+        return "equal" if found.agrees else "differs"
+    return f"{found.error:.2g} / {found.allowed:.2g}"
+
+
+def _output_table(model: ModelSummary, output: str, runs: Sequence[Run]) -> Iterator[Text]:
+    found = {run.target: next((c for c in run.outputs if output_of(c.output) == output), None) for run in runs}
+    shown = {target: comparison for target, comparison in found.items() if comparison}
+    bounds = next((i for i in model.invariants if i.output == output and i.low is not None), None)
+    shape = next(port.shape for port in model.outputs if port.name == output)
+    rows = [[f"{output} {shape_text(shape)}", "worst value", "reference", "error / allowed"]]
+    rows[0] += [f"outside {bounds.text.removeprefix('in ')}"] if bounds else []
+    for target, each in shown.items():
+        values = (
+            [number(each.actual, each.expected), number(each.expected, each.actual)]
+            if each.expected is not None
+            else [str(each.actual or ""), ""]
+        )
+        rows.append(
+            [target, *values, _error_cell(each)] + ([f"{each.rows_outside or 0} of {each.rows}"] if bounds else [])
+        )
+    yield from _table(rows, ["bold"] + ["" if each.agrees else "red" for each in shown.values()])
+
+
+def _tables(model: ModelSummary, runs: Sequence[Run], width: int) -> Iterator[Text]:
+    def badness(output: str) -> tuple[bool, float]:
+        found = [c for run in runs for c in run.outputs if output_of(c.output) == output]
+        return any(not c.agrees for c in found), max((c.error or 0) / (c.allowed or 1) for c in found)
+
+    outputs = sorted(dict.fromkeys(output_of(c.output) for run in runs for c in run.outputs), key=badness, reverse=True)
+    for output in outputs[:MAX_OUTPUTS]:
+        yield Text()
+        yield from _output_table(model, output, runs)
+    if rest := outputs[MAX_OUTPUTS:]:
+        state = "some differ" if any(badness(name)[0] for name in rest) else "all agree"
+        yield _wrapped("  ", f"and {listed(rest, 4)}: {state}", width)
+    for run in runs:
+        if run.status is not Status.OK:
+            yield _wrapped(
+                "  ",
+                f"{run.target}: {run.status}"
+                + (f" ({run.detail})" if run.status in (Status.ABSENT, Status.TIMEOUT) else ""),
+                width,
+            )
+
+
+def _explanation(finding: Finding, folder: str | None, width: int) -> Iterator[Text]:
+    nodes = f"{'node' if len(finding.nodes) == 1 else 'nodes'} {listed(finding.nodes, 3)}" if finding.nodes else None
+    where = f"{finding.where}   ({nodes})" if finding.where and nodes else finding.where or nodes
+    repro = f"python {Path(folder or '.') / finding.repro}" if finding.repro else None
+    fields = {"where": where, "why": finding.why, "effect": finding.effect, "next": finding.next, "repro": repro}
+    yield from (_field(label, text, width) for label, text in fields.items() if text)
+
+
+def _findings(model: ModelSummary, findings: Sequence[Finding], width: int) -> Iterator[Text]:
+    shown = [finding for finding in findings if finding.kind is not Kind.MENDED]
+    for finding in shown[:MAX_FINDINGS]:
+        lines = list(_explanation(finding, model.folder, width)) if finding.severity is not Severity.NOTE else []
+        if finding.message not in model.headline:
+            blame = (
+                f" ({finding.culprit})"
+                if finding.severity is not Severity.NOTE and finding.kind is not Kind.INVARIANT
+                else ""
+            )
+            lines.insert(
+                0, _field(finding.severity, finding.message + blame, width, _SEVERITY_STYLES[finding.severity])
+            )
+        if (
+            len(lines) > 1
+            or (lines and finding is shown[0])
+            or (lines and _is_explained(shown[shown.index(finding) - 1]))
+        ):
+            yield Text()
+        yield from lines
+    if len(shown) > MAX_FINDINGS:
+        yield _field("", f"and {len(shown) - MAX_FINDINGS} more findings in report.json", width)
+
+
+def _is_explained(finding: Finding) -> bool:
+    return finding.severity is not Severity.NOTE and bool(
+        finding.nodes or finding.next or finding.why or finding.effect
+    )
+
+
+def _facts(report: Report, model: ModelSummary) -> Iterator[tuple[str, str]]:
+    domains = [f"{port.name} {shape_text(port.shape)}: {port.domain}" for port in model.inputs if port.domain]
+    if domains:
+        yield (
+            "inputs",
+            "; ".join(domains[:MAX_INPUTS])
+            + (f"; and {len(domains) - MAX_INPUTS} more" if domains[MAX_INPUTS:] else ""),
+        )
+    if model.verdict is not Verdict.FAIL:
+        if model.coverage:
+            yield "coverage", model.coverage.text
+        held = [f"{i.output} {i.text} ({i.standing})" for i in model.invariants if i.text != "finite"]
+        if held or model.properties:
+            yield "holds", "; ".join([*held[:3], *model.properties])
+    for run in report.runs:
+        if run.placement:
+            elsewhere = f"; on the CPU: {listed(run.placement.elsewhere, 5)}" if run.placement.elsewhere else ""
+            yield "device", f"{run.target} ran {run.placement.placed} of {run.placement.total} ops{elsewhere}"
+        if run.status is Status.OK and run.detail and run.detail != "the file's own shapes":
+            yield "set-up", run.detail if run.target.startswith("tf") else f"{run.target} needs {run.detail}"
+        if skipped := sum(comparison.unjudged for comparison in run.outputs):
+            yield "ties", f"{skipped:,} values that rounding alone can change were not judged in {run.target}"
+    if model.state:
+        yield "state", "; ".join(f"feed {state.output} to {state.input} on the next call" for state in model.state)
+    if report.mendings:
+        yield "mended", f"{listed(report.mendings)}: your own tf2onnx command would give a different file (see --stock)"
+    if report.unchecked:
+        yield "unchecked", " ".join(report.unchecked)
+    if model.folder:
+        cached = " (from the cache; --no-cache runs it again)" if model.cached else ""
+        yield "export" if model.export else "folder", str(Path(model.folder) / (model.export or "")) + cached
+
+
+def _verdict_line(verdict: Verdict | None, text: str, width: int) -> Text:
+    return _wrapped(f"{(verdict or 'error').upper()}  ", text, width, f"bold {_COLOURS[verdict]}")
+
+
+def _one(report: Report, model: ModelSummary, width: int) -> Iterator[Text]:
+    yield _verdict_line(model.verdict, model.headline, width)
+    yield from _tables(model, report.runs, width)
+    yield from _findings(model, report.findings, width)
+    yield Text()
+    yield from (_field(label, text, width) for label, text in _facts(report, model))
+
+
+def _many(report: Report, width: int) -> Iterator[Text]:
+    counts = {verdict: sum(model.verdict is verdict for model in report.models) for verdict in (*Verdict, None)}
+    tally = ", ".join(f"{count} {verdict or 'not checked'}" for verdict, count in counts.items() if count)
+    yield _verdict_line(None if counts[None] else report.verdict, f"{len(report.models)} models: {tally}.", width)
+    yield Text()
+    size = max(len(printable(model.name)) for model in report.models)
+    for model in report.models:
+        lead = f"  {(model.verdict or 'error').upper():<14}{printable(model.name):<{size}}  "
+        yield _wrapped(lead, model.headline, width, _COLOURS[model.verdict])
+
+
+def render(report: Report, width: int = 110) -> Text:
+    lines = _one(report, report.models[0], width) if len(report.models) == 1 else _many(report, width)
+    return Text("\n").join(lines)

@@ -1,0 +1,227 @@
+"""The stages of one check, in order: load, export, validate, choose cases, run, judge, diagnose."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from pathlib import Path
+
+from xrt import environment, summary
+from xrt.cases import match_port
+from xrt.checks import invariants
+from xrt.checks.coverage import Coverage
+from xrt.checks.graph import narrowest_float, storage_unit
+from xrt.diagnose.run import diagnose
+from xrt.errors import Stopped, UsageError
+from xrt.forms import Form
+from xrt.graphs.onnx_file import Unreadable
+from xrt.lab import assess, exporting, outcomes, plugins
+from xrt.lab.casework import Casework, Planner
+from xrt.lab.exporting import Obtained
+from xrt.lab.lab import Lab
+from xrt.lab.onnx_source import open_source
+from xrt.lab.oracle import Oracle
+from xrt.lab.paired import Paired
+from xrt.lab.roster import build_trials
+from xrt.lab.runner import Clock
+from xrt.lab.subjects import Bench, OnnxFile, Subject, TfModel
+from xrt.lab.trials import run_trials
+from xrt.launch import START_SECONDS, Workers
+from xrt.messages import gist
+from xrt.options import Options
+from xrt.records import Culprit, Environment, Finding, Kind, Report, Run, Severity, Status
+from xrt.store import RunFolder, write_npz
+from xrt.targets import Roster
+
+EXPORT = "model.onnx"
+
+
+class Stages:
+    def __init__(
+        self,
+        form: Form,
+        options: Options,
+        roster: Roster,
+        workers: Workers,
+        scratch: Path,
+        folder: RunFolder,
+        progress: Callable[[str], None],
+    ) -> None:
+        self._form, self._options, self._roster, self._folder = form, options, roster, folder
+        self._bench = Bench(options, workers, scratch, progress, Clock(options.timeout))
+        self._path = folder.staging / EXPORT
+        self._obtained = Obtained()
+        self._environment = Environment()
+        self._plugins: list[environment.Plugin] = []
+        self._lab: Lab | None = None
+        self._step = "loading the model"
+
+    def report(self, run: bool) -> Report:
+        stopped = []
+        try:
+            self._check(run)
+        except Stopped as stop:
+            # Nothing can be judged without the reference, so this is inconclusive whatever stopped it.
+            status = Status.TIMEOUT if stop.status == "timeout" else Status.ABSENT
+            stopped = [Run(target="the reference", status=status, detail=f"while {self._step}, {gist(stop.message)}")]
+            if self._lab:
+                self._lab.trials.clear()
+        finally:
+            self._bench.release()
+        mended = [
+            Finding(severity=Severity.NOTE, kind=Kind.MENDED, culprit=Culprit.EXPORT, message=mending["reason"])
+            for mending in self._obtained.mendings
+        ]
+        return summary.build(
+            self._form.name,
+            str(self._form.path) + (f":{self._form.function}" if self._form.function else ""),
+            str(self._folder.path),
+            [*self._obtained.findings, *(self._lab.findings if self._lab else ()), *mended],
+            self._environment,
+            self._options.strict,
+            export=EXPORT if self._path.exists() else None,
+            mendings=[mending["name"] for mending in self._obtained.mendings],
+            lab=self._lab,
+            runs=stopped,
+        )
+
+    def _begin(self, step: str) -> None:
+        self._step = step
+        self._bench.progress(step)
+
+    def _check(self, run: bool) -> None:
+        self._begin("loading the model")
+        self._start_workers(run)
+        try:
+            source = self._open_source()
+        except Unreadable as reason:
+            message = f"{self._form.path} {reason}."
+            raise UsageError(message, "Export or copy it again.") from reason
+        planner = Planner(source) if run else None
+        expected = assess.expectations(source)
+        if not run or self._roster.needs_onnx or self._options.onnx:
+            self._obtain(source)
+        file = self._obtained.file
+        paired = Paired(source, file, self._obtained.states) if file else None
+        work = Casework(Coverage(source.graph))
+        lab = self._lab = Lab(
+            self._bench,
+            source,
+            self._folder.staging,
+            self._environment,
+            self._obtained,
+            work,
+            Oracle(source, {}),
+            paired,
+        )
+        if file and file is not source and storage_unit(source.graph) is None:
+            unit = storage_unit(file.graph)
+            lab.unit = unit if self._options.onnx and unit != narrowest_float(source.graph) else None
+        if planner and not (source is not file and isinstance(source, OnnxFile) and not self._options.onnx):
+            self._choose_cases(lab, planner)
+        if paired:
+            lab.findings += paired.findings(lab.unit, planner.shapes if planner else {})
+        if lab.work.cases:
+            lab.invariants = expected + invariants.derive(
+                source.graph, source.inputs, source.outputs, lab.work.coverage.ranked
+            )
+            self._run_and_judge(lab)
+
+    def _start_workers(self, run: bool) -> None:
+        workers, options = self._bench.workers, self._options
+        for target in self._roster.targets if run else ():
+            if target.reads_onnx and not target.device:
+                name, module = ("tract", "tract") if target.runtime == "tract" else ("onnxruntime", "ort")
+                workers.get(name).start().notify(f"{module}.about")
+        if options.python and not options.onnx and (self._roster.needs_onnx or not run):
+            workers.tensorflow().start()
+        own = other = workers.get("onnx").request("environment.describe", START_SECONDS)
+        workers.get("onnx").notify("checker.about")
+        if options.python:
+            try:
+                other = workers.get("probe", options.interpreter).request("environment.describe", START_SECONDS)
+            except (Stopped, OSError, ValueError) as error:
+                hint = "Give a Python 3.9 or later that has NumPy and TensorFlow 2.8 or later."
+                raise UsageError(f"--python {options.python} cannot run xrt's worker.", hint) from error
+        self._plugins = environment.plugins_of(other)
+        self._environment = environment.record(own, other if options.python else None)
+
+    def _open_source(self) -> Subject:
+        options = self._options
+        source: Subject
+        if self._form.kind == "onnx":
+            source = open_source(self._bench, self._form.path, None if options.onnx else self._path)
+        else:
+            source = TfModel(self._bench, self._form)
+            about = self._bench.clock.request(source.worker, "tf.start.about")
+            if about["onednn"] is not None:
+                flags = {**self._environment.flags, "oneDNN": "on" if about["onednn"] else "off"}
+                self._environment = self._environment.model_copy(update={"flags": flags})
+        for output, input_ in options.state.items():
+            if (ours := match_port(output, source.outputs)) and (theirs := match_port(input_, source.inputs)):
+                source.carry[ours.name] = theirs.name
+        return source
+
+    def _obtain(self, source: Subject) -> None:
+        if self._options.onnx:
+            self._begin("validating the ONNX file")
+            exporting.validate(self._obtained, source, self._bench, Path(self._options.onnx), copy_to=self._path)
+            return
+        if isinstance(source, TfModel):
+            self._begin("exporting")
+            self._obtained = exporting.run_export(source, self._path, self._options.stock)
+        self._begin("validating the ONNX file")
+        exporting.validate(self._obtained, source, self._bench, self._path)
+
+    def _choose_cases(self, lab: Lab, planner: Planner) -> None:
+        self._begin("running the reference")
+        lab.work = planner.run(lab.paired.pinned_sizes() if lab.paired else {})
+        lab.oracle = Oracle(lab.source, lab.work.reference)
+        lab.findings += [
+            Finding(severity=Severity.NOTE, kind=Kind.PRECONDITION, culprit=Culprit.UNKNOWN, message=note)
+            for note in lab.work.notes
+        ]
+        if not lab.work.cases:
+            reason = "it did not finish" if lab.work.rejection == "timeout" else lab.work.rejection
+            lab.findings.append(
+                Finding(
+                    severity=Severity.WARNING,
+                    kind=Kind.PRECONDITION,
+                    culprit=Culprit.UNKNOWN,
+                    inconclusive=True,
+                    message=f"Nothing was run, as the model rejects every input that xrt made up: {reason}.",
+                    next="give it real data with --inputs, or describe its inputs with --shape, --range and --value",
+                )
+            )
+            return
+        first, outputs = next(iter(lab.work.reference.items()))
+        write_npz(
+            lab.folder / "io.npz", {**first.feeds, **{port.name: outputs[port.name] for port in lab.source.outputs}}
+        )
+        if lab.paired:
+            telling = max(lab.work.cases[:3], key=lambda case: case.size)
+            lab.paired.settle(telling, lab.work.reference[telling])
+
+    def _run_and_judge(self, lab: Lab) -> None:
+        assess.find_randomness(lab)
+        lab.trials = build_trials(lab, self._roster, self._plugins)
+        if isinstance(lab.source, TfModel) and self._roster.explore:
+            lab.trials += plugins.plugin_trials(lab, lab.source, self._plugins, export=self._roster.needs_onnx)
+        elif isinstance(lab.source, TfModel):
+            unused = [p for p in self._plugins if all(trial.plugin != p for trial in lab.trials)]
+            lab.unchecked += [f"The plugin {plugin}, as --on replaces the default targets." for plugin in unused]
+        self._begin("running the targets")
+        run_trials(lab.trials, lab.work.cases)
+        outcomes.sort_out_stops(lab)
+        self._begin("judging")
+        outcomes.judge_trials(lab)
+        plugins.drop_innocent_exports(lab)
+        if self._options.onnx and lab.paired:
+            assess.compare_weights(lab)
+        lab.findings += assess.source_findings(lab)
+        wrong = [trial for trial in lab.trials if trial.failing_case and not trial.soft]
+        if not wrong:
+            assess.check_signal(lab)
+        agreed = not any(trial.paired is lab.paired for trial in wrong)
+        weights = assess.weight_findings(lab, agreed, has_signal=not any(f.inconclusive for f in lab.findings))
+        lab.findings = diagnose(lab, weights) + lab.findings
+        lab.findings += assess.invariant_findings(lab)

@@ -1,0 +1,111 @@
+"""Store arrays without pickle, and carry them inside JSON messages.
+
+A tensor is an `.npy` record plus a dtype tag. The tag is needed because NumPy reads bfloat16 back as
+void, and its bytes dtype drops trailing zero bytes, so strings are stored with their lengths.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import Any, BinaryIO
+
+import numpy as np
+
+Array = np.ndarray
+Tensors = Mapping[str, np.ndarray]
+STRING = "string"
+_NATIVE_FLOATS = ("float16", "float32", "float64")
+
+
+def dtype_name(array: Array) -> str:
+    return STRING if array.dtype.kind in "OSU" else array.dtype.name
+
+
+def numpy_dtype(name: str) -> np.dtype:
+    if name == STRING:
+        return np.dtype(object)
+    try:
+        return np.dtype(name)
+    except TypeError:
+        import ml_dtypes
+
+        return np.dtype(getattr(ml_dtypes, name))
+
+
+def is_float(dtype: str) -> bool:
+    return "float" in dtype
+
+
+def is_inexact(dtype: str) -> bool:
+    return is_float(dtype) or dtype.startswith("complex")
+
+
+def is_integer(dtype: str) -> bool:
+    return dtype.startswith(("int", "uint"))
+
+
+def float_format(dtype: str) -> tuple[float, float]:
+    """The step at 1 and the smallest normal number."""
+    if dtype == "bfloat16":
+        return 2.0**-7, 2.0**-126
+    if dtype.startswith("float8"):
+        return 2.0**-3, 2.0**-6
+    info = np.finfo(dtype)
+    return float(info.eps), float(info.tiny)
+
+
+def as_strings(values: Any) -> Array:
+    """Text of any kind as an object array of bytes, which is how xrt holds strings."""
+    source = np.asarray(values, dtype=object)
+    result = np.empty(source.size, object)
+    result[:] = [v.encode("utf-8", "surrogateescape") if isinstance(v, str) else bytes(v) for v in source.ravel()]
+    return result.reshape(source.shape)
+
+
+def write_tensor(file: BinaryIO, array: Array) -> str:
+    """Append `array` to `file` and return its dtype tag."""
+    tag = dtype_name(array)
+    if tag == STRING:
+        items = as_strings(array).ravel()
+        lengths = np.array([len(item) for item in items], np.int64).reshape(array.shape)
+        parts = [lengths, np.frombuffer(b"".join(items), np.uint8)]
+    elif array.dtype.kind in "biuc" or tag in _NATIVE_FLOATS:
+        parts = [array]
+    else:
+        parts = [array.view(f"u{array.dtype.itemsize}")]
+    for part in parts:
+        np.lib.format.write_array(file, np.asarray(part, order="C"), allow_pickle=False)
+    return tag
+
+
+def read_tensor(file: BinaryIO, tag: str) -> Array:
+    array = np.lib.format.read_array(file, allow_pickle=False)
+    if tag != STRING:
+        return array.view(numpy_dtype(tag))
+    data = np.lib.format.read_array(file, allow_pickle=False).tobytes()
+    ends = np.cumsum(array.ravel())
+    return as_strings([data[end - size : end] for size, end in zip(array.ravel(), ends)]).reshape(array.shape)
+
+
+def pack(message: Any, file: BinaryIO) -> Any:
+    """`message` as plain JSON values, with its arrays moved to `file`."""
+    if isinstance(message, np.ndarray):
+        return {"$at": file.tell(), "$dtype": write_tensor(file, message)}
+    if isinstance(message, np.generic):
+        return message.item()
+    if isinstance(message, Mapping):
+        return {key: pack(value, file) for key, value in message.items()}
+    if isinstance(message, (list, tuple)):
+        return [pack(value, file) for value in message]
+    return message
+
+
+def unpack(message: Any, file: BinaryIO) -> Any:
+    if isinstance(message, dict):
+        if message.keys() == {"$at", "$dtype"} and isinstance(message["$at"], int):
+            file.seek(message["$at"])
+            return read_tensor(file, message["$dtype"])
+        return {key: unpack(value, file) for key, value in message.items()}
+    if isinstance(message, list):
+        return [unpack(value, file) for value in message]
+    return message

@@ -1,0 +1,1 @@
+"""The TensorFlow worker. `start.begin` must run before any other module here is imported."""

@@ -1,0 +1,65 @@
+"""Every use of TensorFlow's private API. tests/worker/test_private.py holds each to its behaviour."""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import tensorflow as tf
+from tensorflow.python.eager import context, execute
+from tensorflow.python.framework import load_library, op_def_registry
+
+
+def op_def(op: str) -> Any:
+    """The op's registered signature, or None."""
+    return op_def_registry.get(op)
+
+
+def execute_op(op: str, outputs: int, operands: Sequence[Any], attrs: Sequence[Any]) -> list[Any]:
+    """Run one kernel eagerly. Unlike `tf.raw_ops`, this takes flat operands and reaches custom ops."""
+    return list(execute.quick_execute(op.encode(), outputs, list(operands), tuple(attrs), context.context()) or ())
+
+
+def call_flat(function: Any, arguments: Sequence[Any]) -> Any:
+    """Call a concrete function by position, whatever structure and keywords it was traced with."""
+    return function._call_flat(list(arguments), function.captured_inputs)
+
+
+def load_plugin(path: str) -> None:
+    tf.load_library(path)
+    load_library.load_pluggable_device_library(path)
+
+
+def onednn_enabled() -> bool | None:
+    try:
+        from tensorflow.python.util import _pywrap_util_port
+    except ImportError:
+        return None
+    return bool(_pywrap_util_port.IsMklEnabled())
+
+
+@contextlib.contextmanager
+def executed_nodes() -> Iterator[list[Any]]:
+    """Collects the nodes of the graphs that ran inside the block, after placement and optimisation."""
+    nodes: list[Any] = []
+    context.enable_run_metadata()
+    try:
+        yield nodes
+        for function in context.export_run_metadata().function_graphs:
+            nodes += [node for graph in function.partition_graphs for node in graph.node]
+    finally:
+        context.disable_run_metadata()
+
+
+@contextlib.contextmanager
+def optimiser_options(options: dict[str, bool]) -> Iterator[None]:
+    """Set Grappler's options for a block. The public setter can add an option but never forget one."""
+    state = context.context()
+    before = dict(state._optimizer_experimental_options)
+    tf.config.optimizer.set_experimental_options(options)
+    try:
+        yield
+    finally:
+        state._optimizer_experimental_options = before
+        tf.config.optimizer.set_experimental_options({})

@@ -1,0 +1,43 @@
+"""Import TensorFlow with the chosen plugins and devices, which cannot be changed afterwards."""
+
+from __future__ import annotations
+
+import sys
+from typing import Any
+
+from xrt.errors import Stopped
+from xrt.worker.plugins import import_tensorflow
+
+_failure: list[Stopped] = []
+
+
+def begin(plugins: list[str], accelerators: bool) -> None:
+    if _failure:
+        raise _failure[0]
+    if "tensorflow" in sys.modules:
+        return
+    try:
+        tf = import_tensorflow(plugins)
+    except Exception as error:  # a plugin or a broken install can raise anything, and a second try would half work
+        missing = isinstance(error, ModuleNotFoundError) and error.name == "tensorflow"
+        _failure.append(Stopped("absent" if missing else "cannot-run", str(error)))
+        raise _failure[0] from error
+    if accelerators:
+        for device in tf.config.list_physical_devices("GPU") if not plugins else ():
+            tf.config.experimental.set_memory_growth(device, True)  # leave room for onnxruntime
+    else:
+        tf.config.set_visible_devices([], "GPU")
+
+
+def about() -> dict[str, Any]:
+    import tensorflow as tf
+
+    from xrt.worker.tf.private import onednn_enabled
+
+    devices = [device.name.replace("/device:", "") for device in tf.config.list_logical_devices()]
+    return {
+        "version": tf.__version__,
+        "devices": devices,
+        "onednn": onednn_enabled(),
+        "cuda_build": bool(tf.test.is_built_with_cuda()),
+    }
