@@ -10,25 +10,24 @@ from xrt.cases import match_port
 from xrt.checks import invariants
 from xrt.checks.coverage import Coverage
 from xrt.checks.graph import narrowest_float, storage_unit
-from xrt.diagnose.run import diagnose
 from xrt.errors import Stopped, UsageError
 from xrt.forms import Form
 from xrt.graphs.onnx_file import Unreadable
-from xrt.lab import assess, exporting, outcomes, plugins
+from xrt.judging import run_and_judge
+from xrt.lab import assess, exporting
 from xrt.lab.casework import Casework, Planner
 from xrt.lab.exporting import Obtained
 from xrt.lab.lab import Lab
 from xrt.lab.onnx_source import open_source
 from xrt.lab.oracle import Oracle
 from xrt.lab.paired import Paired
-from xrt.lab.roster import build_trials
 from xrt.lab.runner import Clock
 from xrt.lab.subjects import Bench, OnnxFile, Subject, TfModel
-from xrt.lab.trials import run_trials
 from xrt.launch import START_SECONDS, Workers
 from xrt.messages import gist
 from xrt.options import Options
 from xrt.records import Culprit, Environment, Finding, Kind, Report, Run, Severity, Status
+from xrt.replay import record
 from xrt.store import RunFolder, write_npz
 from xrt.targets import Roster
 
@@ -124,7 +123,10 @@ class Stages:
             lab.invariants = expected + invariants.derive(
                 source.graph, source.inputs, source.outputs, lab.work.coverage.ranked
             )
-            self._run_and_judge(lab)
+            self._begin("judging")
+            assess.find_randomness(lab)
+            run_and_judge(lab, self._roster, self._plugins)
+            record.write(lab)
 
     def _start_workers(self, run: bool) -> None:
         workers, options = self._bench.workers, self._options
@@ -200,28 +202,3 @@ class Stages:
         if lab.paired:
             telling = max(lab.work.cases[:3], key=lambda case: case.size)
             lab.paired.settle(telling, lab.work.reference[telling])
-
-    def _run_and_judge(self, lab: Lab) -> None:
-        assess.find_randomness(lab)
-        lab.trials = build_trials(lab, self._roster, self._plugins)
-        if isinstance(lab.source, TfModel) and self._roster.explore:
-            lab.trials += plugins.plugin_trials(lab, lab.source, self._plugins, export=self._roster.needs_onnx)
-        elif isinstance(lab.source, TfModel):
-            unused = [p for p in self._plugins if all(trial.plugin != p for trial in lab.trials)]
-            lab.unchecked += [f"The plugin {plugin}, as --on replaces the default targets." for plugin in unused]
-        self._begin("running the targets")
-        run_trials(lab.trials, lab.work.cases)
-        outcomes.sort_out_stops(lab)
-        self._begin("judging")
-        outcomes.judge_trials(lab)
-        plugins.drop_innocent_exports(lab)
-        if self._options.onnx and lab.paired:
-            assess.compare_weights(lab)
-        lab.findings += assess.source_findings(lab)
-        wrong = [trial for trial in lab.trials if trial.failing_case and not trial.soft]
-        if not wrong:
-            assess.check_signal(lab)
-        agreed = not any(trial.paired is lab.paired for trial in wrong)
-        weights = assess.weight_findings(lab, agreed, has_signal=not any(f.inconclusive for f in lab.findings))
-        lab.findings = diagnose(lab, weights) + lab.findings
-        lab.findings += assess.invariant_findings(lab)

@@ -18,7 +18,28 @@ MAX_ELEMENTS = 2**29
 # Sizes to try for dynamic axes, in order. The first pair is uneven, so that swapped axes show.
 SIZE_LADDER = ((24, 17), (32, 48), (32, 32), (64, 64), (8, 8), (128, 128), (224, 224), (256, 256), (3, 3), (1, 1))
 LONG_SIGNALS = ((4096, 2), (16000, 1))
-_PLAIN_WORDS = "the a of model value test data one two red green café import def return x1 42 naïve Hello World".split()
+_PLAIN_WORDS = [
+    "the",
+    "a",
+    "of",
+    "model",
+    "value",
+    "test",
+    "data",
+    "one",
+    "two",
+    "red",
+    "green",
+    "café",
+    "import",
+    "def",
+    "return",
+    "x1",
+    "42",
+    "naïve",
+    "Hello",
+    "World",
+]
 
 
 @dataclass(frozen=True)

@@ -1,0 +1,1 @@
+"""Record a finished check, and run its cases again with no TensorFlow."""
