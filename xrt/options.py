@@ -52,6 +52,8 @@ class Options:
     diagnosis_time: float = DEFAULT_DIAGNOSIS_SECONDS
     no_cache: bool = False
     trust: bool = False
+    # Known findings, from the configuration. Each has the keys of `accept.Acceptance`.
+    accepted: Sequence[Mapping[str, Any]] = ()
 
     def __post_init__(self) -> None:
         for name in ("inputs", "on", "from_", "to"):

@@ -9,7 +9,7 @@ import tempfile
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
-from xrt import forms
+from xrt import accept, forms
 from xrt.errors import UsageError
 from xrt.forms import Form
 from xrt.inputs.files import input_paths
@@ -53,6 +53,7 @@ def check_model(
         scratch = Path(tempfile.mkdtemp(prefix="check-", dir=workers.folder))
         try:
             report = Stages(form, options, roster, workers, scratch, folder, progress).report(run)
+            report = accept.apply(report, options, run)
             (folder.staging / "report.json").write_text(report.to_json(), encoding="utf-8")
             workers.move_logs(folder.staging / "logs")
         finally:

@@ -86,6 +86,7 @@ class Finding(Record):
     effect: str | None = Field(None, description="What it costs the user.")
     next: str | None = Field(None, description="What to do about it.")
     inconclusive: bool = Field(False, description="Whether it keeps the verdict from being a pass.")
+    accepted: str | None = Field(None, description="The user's reason for accepting it, which made it a note.")
 
 
 class Comparison(Record):

@@ -29,7 +29,7 @@ def given_options(arguments: dict[str, Any]) -> dict[str, Any]:
 
 def _run(models: list[str], arguments: dict[str, Any], run: bool) -> None:
     options = Options(**given_options(arguments))
-    files = {"json": arguments["json"]}
+    files = {name: arguments[name] for name in ("json", "junit", "html", "markdown")}
     protected = [
         *models,
         *([str(options.onnx)] if options.onnx else []),
@@ -73,6 +73,9 @@ def check(
     diagnosis_time: flags.DiagnosisTime = None,
     out: flags.Out = None,
     json: flags.Json = None,
+    junit: flags.Junit = None,
+    html: flags.Html = None,
+    markdown: flags.Markdown = None,
     no_cache: flags.NoCache = False,
 ) -> None:
     """Export, validate, run, compare and diagnose."""
@@ -93,6 +96,9 @@ def export(
     timeout: flags.Timeout = None,
     out: flags.Out = None,
     json: flags.Json = None,
+    junit: flags.Junit = None,
+    html: flags.Html = None,
+    markdown: flags.Markdown = None,
     no_cache: flags.NoCache = False,
 ) -> None:
     """Export and validate only."""

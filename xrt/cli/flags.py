@@ -56,4 +56,7 @@ DiagnosisTime = Annotated[
 
 Out = Annotated[str | None, _flag("--out", "The run folder; default exports/<model name>/.", "Output", "DIR")]
 Json = Annotated[str | None, _flag("--json", "Write the report as JSON; - is standard output.", "Output", "FILE")]
+Junit = Annotated[str | None, _flag("--junit", "Write the report as JUnit XML.", "Output", "FILE")]
+Html = Annotated[str | None, _flag("--html", "Write the report as one offline HTML page.", "Output", "FILE")]
+Markdown = Annotated[str | None, _flag("--markdown", "Write the report as Markdown.", "Output", "FILE")]
 NoCache = Annotated[bool, _flag("--no-cache", "Run again even if nothing has changed.", "Output")]

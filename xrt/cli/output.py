@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import importlib
 import os
 import sys
 import threading
@@ -68,7 +69,10 @@ def check_destinations(files: Mapping[str, str | None], protected: list[str]) ->
 
 
 def _render(report: Report, option: str) -> str:
-    return report.to_json()
+    if option == "json":
+        return report.to_json()
+    # Each renderer's library is imported only if its format is asked for.
+    return importlib.import_module(f"xrt.render.{option}").render(report)
 
 
 def deliver(report: Report, files: Mapping[str, str | None]) -> None:
