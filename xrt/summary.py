@@ -46,7 +46,8 @@ def root_cause_first(findings: Sequence[Finding]) -> list[Finding]:
 
 def headline(verdict: Verdict, findings: Sequence[Finding], runs: Sequence[Run], cases: int) -> str:
     if verdict is Verdict.FAIL:
-        return f"{_BLAME[findings[0].culprit]}. {findings[0].message}"
+        culprit, message = findings[0].culprit, findings[0].message
+        return message if message.lower().removeprefix("the ").startswith(culprit) else f"{_BLAME[culprit]}. {message}"
     if verdict is Verdict.INCONCLUSIVE:
         if stopped := [run for run in runs if run.status in (Status.ABSENT, Status.TIMEOUT)]:
             return f"{stopped[0].target} {'is absent' if stopped[0].status is Status.ABSENT else 'timed out'}: {stopped[0].detail}."

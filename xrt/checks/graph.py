@@ -102,7 +102,7 @@ def possible_cuts(graph: Graph, blocked: Collection[str]) -> list[tuple[Sequence
 
     def worth(kept: Collection[object]) -> int:
         read = {name for node in graph.nodes if node in kept for name in node.inputs}
-        return sum(graph.constants[name].size for name in read if name in graph.constants) + len(kept)
+        return sum(c.size for name in read if (c := graph.constants.get(name)) and is_float(c.dtype) and c.size > 1)
 
     cuts: list[tuple[int, tuple[Sequence[str], Sequence[str]]]] = []
     tail = [node for node in graph.ancestors(graph.outputs, stop=starts) if node.op != "Identity"]
@@ -110,4 +110,6 @@ def possible_cuts(graph: Graph, blocked: Collection[str]) -> list[tuple[Sequence
         cuts.append((worth(set(tail)), (sorted(set(starts)), [])))
     if ends:
         cuts.append((worth(set(graph.ancestors(ends))), ([], sorted(set(ends)))))
-    return [cut for _, cut in sorted(cuts, key=lambda item: -item[0])]
+    # A part with none of the model's weights is not what the user wants to ship.
+    least = min(worth(set(graph.nodes)), 1)
+    return [cut for kept, cut in sorted(cuts, key=lambda item: -item[0]) if kept >= least]

@@ -21,6 +21,8 @@ class Signal:
 
     varies: bool
     empty: bool = False
+    # It varies, but rounding alone decides every element, so none was compared.
+    tied: bool = False
     width: float = 0.0
     spread: float = 0.0
     best: int = 0
@@ -77,6 +79,7 @@ def measure(
             widths.append((float(np.sqrt(np.mean(allowance.amount[judged] ** 2))) / spread, index, spread))
     if not widths:
         shapes = {output.shape[1 if batched else 0 :] for output in outputs if output.size}
-        return Signal(varies=len(shapes) == len(outputs) > 1)
+        tied = all(allowance.unstable or allowance.unjudged.all() for allowance in allowances)
+        return Signal(varies=not tied and len(shapes) == len(outputs) > 1, tied=tied)
     width, best, spread = min(widths)
     return Signal(varies=True, width=width, spread=spread, best=best)

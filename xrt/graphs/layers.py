@@ -15,13 +15,16 @@ def scopes(node: str) -> list[str]:
 
 
 class Layers:
-    """`known` are layer names from the model or its variables; `nodes` are all the graph's node names."""
+    """`known` are layer names from the model or its variables; `nodes` are all the graph's node names.
 
-    def __init__(self, known: Iterable[str], nodes: Iterable[str]) -> None:
+    `rooted` says that the outermost scope is the model itself.
+    """
+
+    def __init__(self, known: Iterable[str], nodes: Iterable[str], rooted: bool = False) -> None:
         self._known = set(known)
         paths = [path for path in map(scopes, nodes) if path]
         roots = {path[0] for path in paths}
-        self._root = roots.pop() if len(roots) == 1 and any(len(path) > 1 for path in paths) else None
+        self._root = roots.pop() if len(roots) == 1 and (rooted or any(len(path) > 1 for path in paths)) else None
         # Keras 3 adds a number to every scope, so layer `dense` is `dense_1` and `dense_1` is `dense_1_2`.
         parts = {part for path in paths for part in path[:2]}
         stripped = sum(bool(_NUMBER.search(part)) and _NUMBER.sub("", part) in self._known for part in parts)

@@ -124,6 +124,8 @@ def check_signal(lab: Lab) -> None:
             same = sample.size and dtype_name(sample) != STRING and (sample == sample.flat[0]).all()
             what = "is empty" if found.empty else f"is {number(float(real(sample).flat[0]))}" if same else "is the same"
             message = f"{name} {what} for every input, so agreement on it proves nothing."
+            if found.tied:
+                message = f"Rounding alone can change every value of {name}, so none could be compared."
             lab.findings.append(_no_signal(message, _MORE_SIGNAL, blocking))
 
 
@@ -222,7 +224,12 @@ def weight_findings(lab: Lab, outputs_agree: bool, has_signal: bool) -> list[Fin
         ]
     found = []
     for difference in report.differences:
-        if difference.certain or (difference.kind == "different" and outputs_agree and not report.stale):
+        if difference.certain or (
+            difference.kind == "different"
+            and outputs_agree
+            and not report.stale
+            and len(lab.source.graph.constants[difference.source].shape) > 1
+        ):
             severity = Severity.ERROR if difference.certain else Severity.WARNING
             message = f"The weight {_named([difference])} is {difference.detail} in the export"
             found.append(

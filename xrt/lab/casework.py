@@ -245,7 +245,12 @@ class Planner:
 
     def _aim_at_rows(self, sizes: Sizes, batched: bool, budget: float) -> None:
         spent, before = 0.0, math.inf
-        ids = {name: domain for name, domain in self.work.domains.items() if domain.kind in ("index", "words")}
+        ids = {
+            name: domain
+            for name, domain in self.work.domains.items()
+            if domain.kind == "index"
+            or (domain.kind == "words" and domain.values is not None and domain.values.size > 16)
+        }
         for _ in range(MAX_AIMED_CASES if ids else 0):
             unread = sum(rows.size for _, _, rows in self.work.coverage.tables())
             if not 0 < unread < before:

@@ -39,6 +39,12 @@ class Lab:
     _oracles: dict[str, Oracle] = field(default_factory=dict)
 
     @property
+    def destination(self) -> Path:
+        """The run folder as the user will find it, which holds the one being written."""
+        final = self.folder.parent
+        return final.relative_to(Path.cwd()) if final.is_relative_to(Path.cwd()) else final
+
+    @property
     def alone(self) -> bool:
         """An ONNX file with no other source, for which onnxruntime without its optimiser stands in."""
         return self.paired is not None and self.paired.file is self.source

@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import functools
+import hashlib
+import json
 import uuid
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
@@ -11,6 +13,7 @@ from pathlib import Path
 from typing import Any
 
 from xrt.cases import Case, Port, by_call
+from xrt.digests import digest
 from xrt.errors import Stopped, UsageError
 from xrt.forms import Form
 from xrt.graphs.cut import cut
@@ -88,13 +91,19 @@ class Subject(ABC):
         return by_call(runner.run(case.calls, [port.name for port in self.outputs], self.carry, limit))
 
 
+def _token(form: Form, spec: Mapping[str, Any]) -> str:
+    """Equal only for the same files opened the same way, so that shared workers need not load a model twice."""
+    if form.kind == "builder" or spec["trust"]:  # code can give another model each time
+        return uuid.uuid4().hex
+    return hashlib.sha256(json.dumps([spec, digest(form.path)]).encode()).hexdigest()
+
+
 class TfModel(Subject):
     def __init__(self, bench: Bench, form: Form) -> None:
         super().__init__(bench)
         options = bench.options
         self.form = form
-        self.spec = {
-            "token": uuid.uuid4().hex,
+        self.spec: dict[str, Any] = {
             "form": form.kind,
             "path": str(form.path.resolve()),
             "function": form.function,
@@ -107,6 +116,7 @@ class TfModel(Subject):
             "to": list(options.to),
             "shapes": {name: list(shape) for name, shape in options.shape.items()},
         }
+        self.spec["token"] = _token(form, self.spec)
         self.worker = bench.workers.tensorflow(bench.python)
         described = self._describe()
         self.inputs = tuple(map(Port.from_plain, described["inputs"]))
@@ -121,7 +131,9 @@ class TfModel(Subject):
             "outputs": [port.name for port in self.outputs],
         }
         self.graph = Graph.from_plain({**described, **ends}, constants)
-        self.layers = Layers(described["layers"], (node.name for node in self.graph.nodes if node.op != "Identity"))
+        self.layers = Layers(
+            described["layers"], (node.name for node in self.graph.nodes if node.op != "Identity"), self.is_keras
+        )
 
     def _describe(self) -> Any:
         try:

@@ -49,7 +49,7 @@ def _table(rows: Sequence[Sequence[str]], styles: Sequence[str]) -> Iterator[Tex
 
 def _error_cell(found: Comparison) -> str:
     if found.error is None or found.allowed is None:
-        return "equal" if found.agrees else "differs"
+        return "differs" if not found.agrees else "equal" if found.actual == found.expected else "a tie"
     return f"{found.error:.2g} / {found.allowed:.2g}"
 
 

@@ -1,0 +1,45 @@
+"""Step through a source or an ONNX file on one case, keeping every tensor."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from xrt.graphs.align import Taps
+from xrt.graphs.graph import Graph
+from xrt.graphs.onnx_file import OnnxModel
+from xrt.graphs.unroll import unroll
+from xrt.lab.oracle import Oracle
+from xrt.lab.subjects import OnnxFile, Subject
+from xrt.tensors import Array, Tensors
+
+
+def step(
+    file: OnnxFile, model: OnnxModel, feeds: Tensors, fetches: Sequence[str], **options: object
+) -> dict[str, Array]:
+    """Run `model`, a variant of `file`, on plain kernels. Any tensor may be fed."""
+    read = {name for node in model.graph.ancestors(fetches, stop=feeds.keys()) for name in node.inputs} | set(fetches)
+    with OnnxFile(file.bench, model).steps(**options) as steps:
+        return steps.once({name: value for name, value in feeds.items() if name in read}, fetches)
+
+
+def opened(file: OnnxFile, feeds: Tensors) -> OnnxFile:
+    """The file with its branches and loops laid flat, as they run on these inputs."""
+    if not any(node.bodies for node in file.graph.nodes):
+        return file
+    return OnnxFile(file.bench, unroll(file.model, lambda model, fetches: step(file, model, feeds, fetches)))
+
+
+def tap(subject: Subject, feeds: Tensors, oracle: Oracle | None, flat: bool = False, **options: object) -> Taps:
+    """With an `oracle`, each tensor's noise is measured in its unit. `flat` gives TensorFlow's loops pass by pass."""
+    units, unit = (oracle.rule.units, oracle.unit) if oracle else (0, None)
+    with subject.steps(**options) as steps:
+        tapped = steps.ask("tap", feeds=feeds, fetches=list(subject.graph.outputs), units=units, unit=unit)
+    graph = subject.graph
+    if flat and not isinstance(subject, OnnxFile):
+        known = graph.by_name
+        nodes = [
+            {**node, "attrs": known[node["origin"]].attrs if node["origin"] in known else {}}
+            for node in tapped["steps"]
+        ]
+        graph = Graph.from_plain({"nodes": nodes, "inputs": graph.inputs, "outputs": graph.outputs}, graph.constants)
+    return Taps(graph, {**tapped["values"], **feeds}, tapped["noise"], oracle.coarsest if oracle else "float32")

@@ -1,0 +1,44 @@
+"""Say where a node is, in the user's own layer names."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from xrt.graphs.graph import IDENTITIES, Graph, Node
+from xrt.graphs.unroll import origin
+from xrt.lab.subjects import Subject
+
+_SHOWN, _NEIGHBOURS = 3, 4
+
+
+def layer_of(source: Subject, node: Node) -> str | None:
+    return source.layers.of(origin(node.name))
+
+
+def layer_near(source: Subject, graph: Graph, node: Node) -> str | None:
+    """The converter names many nodes like `Conv__12`, but their tensors and next neighbours keep the layer."""
+    for _ in range(_NEIGHBOURS):
+        weights = [name for name in node.inputs if name in graph.constants and graph.constants[name].size > 1]
+        for name in (node.name, *node.outputs, *weights):
+            if layer := source.layers.of(origin(name)):
+                return layer
+        if "/" in node.name or not (readers := [n for name in node.outputs for n in graph.consumers.get(name, ())]):
+            break
+        node = readers[0]
+    return None
+
+
+def place(layer: str | None, nodes: Sequence[Node]) -> str:
+    return f'layer "{layer}"' if layer else f'node "{origin(nodes[-1].name)}"' if nodes else "the model"
+
+
+def trail(source: Subject, graph: Graph, node: Node | None, layer: str | None) -> str | None:
+    """The last few layers on the way to the fault, as `a ok > b ok > c WRONG`."""
+    if node is None or layer is None:
+        return None
+    before = [
+        n for n in graph.ancestors(node.inputs) if n.op not in IDENTITIES and not graph.varying.isdisjoint(n.outputs)
+    ]
+    layers = [name for name in dict.fromkeys(layer_of(source, each) for each in before) if name and name != layer]
+    steps = ["..."] * (len(layers) > _SHOWN) + [f"{name} ok" for name in layers[-_SHOWN:]]
+    return " > ".join([*steps, f"{layer} WRONG"])
