@@ -8,12 +8,18 @@ from typing import Any
 
 import tensorflow as tf
 from tensorflow.python.eager import context, execute
-from tensorflow.python.framework import load_library, op_def_registry
+from tensorflow.python.framework import load_library, op_def_registry, ops
 
 
 def op_def(op: str) -> Any:
     """The op's registered signature, or None."""
     return op_def_registry.get(op)
+
+
+def gradient_functions() -> dict[str, Any]:
+    """The Python function that builds each op's gradient, by the op's name."""
+    registry = ops._gradient_registry
+    return {op: function for op in registry.list() if (function := registry.lookup(op))}
 
 
 def execute_op(op: str, outputs: int, operands: Sequence[Any], attrs: Sequence[Any]) -> list[Any]:

@@ -1,0 +1,1 @@
+"""`xrt op`: compare one TensorFlow op, or its gradient, across modes and devices."""

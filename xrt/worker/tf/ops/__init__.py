@@ -1,0 +1,1 @@
+"""The worker's side of `xrt op`: operands, real forward passes and finite differences."""
