@@ -11,7 +11,7 @@ from xrt.worker import plugins
 PACKAGES = """
     tensorflow tensorflow-cpu tensorflow-macos tensorflow-intel tf-nightly tensorflow-metal keras tf-keras keras-hub
     tf2onnx onnx onnxruntime onnxruntime-gpu onnxruntime-directml onnxruntime-openvino tract numpy protobuf
-    nvidia-cudnn-cu12 nvidia-cudnn-cu13
+    nvidia-cudnn-cu12 nvidia-cudnn-cu13 zentf intel-extension-for-tensorflow tensorflow-directml-plugin
 """
 
 
