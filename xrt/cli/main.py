@@ -9,7 +9,7 @@ from typing import Annotated
 
 import typer
 
-from xrt.cli import check
+from xrt.cli import check, doctor, op, replay
 from xrt.environment import VERSION
 from xrt.errors import UsageError
 from xrt.records import ExitCode
@@ -17,6 +17,9 @@ from xrt.records import ExitCode
 app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False)
 app.command()(check.check)
 app.command()(check.export)
+app.command()(replay.replay)
+app.command()(op.op)
+app.command()(doctor.doctor)
 
 
 def _print_version(asked: bool) -> None:
