@@ -51,6 +51,8 @@ class Case:
     stretched: bool = False
     # Outputs that the user stored beside these inputs.
     stored: Tensors = field(default_factory=dict)
+    # How far each of those may be off for having been written with few digits.
+    stored_slack: Tensors = field(default_factory=dict)
 
     @property
     def feeds(self) -> Tensors:

@@ -80,13 +80,13 @@ class Finding(Record):
     ops: tuple[str, ...] = ()
     message: str
     repro: str | None = None
-    case: str | None = Field(None, description="The case that shows it.")
-    where: str | None = Field(None, description="The path of layers up to the fault.")
-    why: str | None = Field(None, description="The cause, stated only if an experiment confirmed it.")
-    effect: str | None = Field(None, description="What it costs the user.")
-    next: str | None = Field(None, description="What to do about it.")
-    inconclusive: bool = Field(False, description="Whether it keeps the verdict from being a pass.")
-    accepted: str | None = Field(None, description="The user's reason for accepting it, which made it a note.")
+    case: str | None = Field(default=None, description="The case that shows it.")
+    where: str | None = Field(default=None, description="The path of layers up to the fault.")
+    why: str | None = Field(default=None, description="The cause, stated only if an experiment confirmed it.")
+    effect: str | None = Field(default=None, description="What it costs the user.")
+    next: str | None = Field(default=None, description="What to do about it.")
+    inconclusive: bool = Field(default=False, description="Whether it keeps the verdict from being a pass.")
+    accepted: str | None = Field(default=None, description="The user's reason for accepting it, which made it a note.")
 
 
 class Comparison(Record):
@@ -100,13 +100,13 @@ class Comparison(Record):
     actual: float | str | None = None
     error: float | None = None
     allowed: float | None = None
-    low: float | None = Field(None, description="The smallest value over all cases.")
+    low: float | None = Field(default=None, description="The smallest value over all cases.")
     high: float | None = None
     rows: int = 0
-    rows_outside: int | None = Field(None, description="Rows that break an invariant; null if the output has none.")
-    unjudged: int = Field(0, description="Elements left out because rounding alone changes them.")
+    rows_outside: int | None = Field(default=None, description="Rows that break an invariant; null if the output has none.")
+    unjudged: int = Field(default=0, description="Elements left out because rounding alone changes them.")
     cosine: float | None = None
-    top1: float | None = Field(None, description="The share of rows whose largest element is the reference's.")
+    top1: float | None = Field(default=None, description="The share of rows whose largest element is the reference's.")
 
 
 class Placement(Record):
@@ -120,7 +120,7 @@ class Run(Record):
     target: str
     status: Status
     agrees: bool | None = None
-    detail: str | None = Field(None, description="Why it did not run, or the set-up that it needed.")
+    detail: str | None = Field(default=None, description="Why it did not run, or the set-up that it needed.")
     placement: Placement | None = None
     outputs: tuple[Comparison, ...] = ()
 
@@ -129,8 +129,8 @@ class PortSummary(Record):
     name: str
     dtype: str
     shape: tuple[int | None, ...] | None
-    onnx: str | None = Field(None, description="Its name in the ONNX file.")
-    domain: str | None = Field(None, description="For an input: the values generated for it, and why.")
+    onnx: str | None = Field(default=None, description="Its name in the ONNX file.")
+    domain: str | None = Field(default=None, description="For an input: the values generated for it, and why.")
 
 
 class InvariantSummary(Record):
@@ -143,7 +143,7 @@ class InvariantSummary(Record):
 
 class CoverageSummary(Record):
     text: str
-    counts: dict[str, tuple[int, int]] = Field({}, description="Exercised and total, by what was counted.")
+    counts: dict[str, tuple[int, int]] = Field(default={}, description="Exercised and total, by what was counted.")
     untested: tuple[str, ...] = ()
 
 
@@ -164,7 +164,7 @@ class StateSummary(Record):
 class ModelSummary(Record):
     name: str
     path: str
-    folder: str | None = Field(None, description="The run folder, to which this model's paths are relative.")
+    folder: str | None = Field(default=None, description="The run folder, to which this model's paths are relative.")
     verdict: Verdict | None = Field(description="Null if the model could not be checked.")
     exit_code: int
     headline: str
@@ -174,7 +174,7 @@ class ModelSummary(Record):
     state: tuple[StateSummary, ...] = ()
     cases: tuple[str, ...] = ()
     invariants: tuple[InvariantSummary, ...] = ()
-    properties: tuple[str, ...] = Field((), description="Properties that the source has and every target kept.")
+    properties: tuple[str, ...] = Field(default=(), description="Properties that the source has and every target kept.")
     coverage: CoverageSummary | None = None
     depth: tuple[DepthPoint, ...] = ()
     cached: bool = False
@@ -185,12 +185,12 @@ class Environment(Record):
     python: str = ""
     platform: str = ""
     versions: dict[str, str] = {}
-    flags: dict[str, str] = Field({}, description="Environment variables and switches that change numerics.")
+    flags: dict[str, str] = Field(default={}, description="Environment variables and switches that change numerics.")
     plugins: tuple[str, ...] = ()
 
 
 class Report(Record):
-    schema_version: int = Field(SCHEMA, alias="schema")
+    schema_version: int = Field(default=SCHEMA, alias="schema")
     verdict: Verdict
     export: str | None = None
     mendings: tuple[str, ...] = ()

@@ -302,7 +302,7 @@ def _wiring_edits(node: Node, clues: Clues) -> Iterator[Edit]:
     for op in next((family for family in _FAMILIES if node.op in family), ()):
         alphas = [value for value in clues.source_attrs if isinstance(value, float)] if op == "LeakyRelu" else []
         for attrs in [{"alpha": alpha} for alpha in alphas] or [{}] if op != node.op else ():
-            yield Edit(node.name, f"is {node.op} where the source has {op}", f"making it {op}", _become(op, **attrs))
+            yield Edit(node.name, f"stands where the source has {op}", f"making it {op}", _become(op, **attrs))
     if node.op == "Clip":
         yield Edit(
             node.name,
@@ -317,7 +317,7 @@ def _wiring_edits(node: Node, clues: Clues) -> Iterator[Edit]:
             for slot, bound in ((1, 0.0), (2, 6.0)):
                 _constant(slot, np.array(bound, np.float32))(proto, graph)
 
-        yield Edit(node.name, f"is {node.op} where the source has Relu6", "capping it at 6", cap)
+        yield Edit(node.name, "stands where the source has Relu6", "capping it at 6", cap)
     if node.op == "Div" and is_integer(dtype_name(clues.values.get(node.outputs[0], np.zeros(0)))):
         yield Edit(
             node.name, "rounds integer division towards zero", "rounding down, as TensorFlow does,", _floor_division()

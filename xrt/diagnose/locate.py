@@ -7,6 +7,7 @@ fed in place of an ONNX one, and if later tensors then match again, the fault li
 from __future__ import annotations
 
 import contextlib
+import itertools
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
@@ -26,6 +27,8 @@ from xrt.tensors import Array, Tensors, dtype_name, is_float
 MAX_DEPTH, MAX_TRIALS = 16, 150
 # A trial runs on until it has passed this many nodes that mix in other values.
 MIXES, MAX_TRIAL_NODES = 3, 40
+# A pair is likely if it is this near, or its values correlate this well.
+NEAR, ALIKE = 3, 0.5
 _FREE = RESHAPES | {"Transpose", "Cast"}
 
 
@@ -81,7 +84,7 @@ class Locator:
         last = min(links, key=lambda link: depths[link.onnx.name])
         tried, found = 0, None
         for theirs, ours, value in self._candidates(cone, depths, source_depths, ends):
-            if (tried := tried + 1) > MAX_TRIALS or depths[theirs] > depths[last.onnx.name]:
+            if (tried := tried + 1) > MAX_TRIALS:
                 break
             if found := self._restores(theirs, ours, value, cone):
                 break
@@ -136,18 +139,25 @@ class Locator:
             and name in self._source.values
             and (not depth or graph.producer[name].op not in IDENTITIES)
         ]
+        # Unlike pairs far from the right tensors are many and seldom true, so they wait for all the likely ones.
+        unlikely = []
         for level in range(1, MAX_DEPTH + 1):
             found = []
-            for their in theirs:
-                for our in ours:
-                    if max(depths[their], source_depths[our]) == level:
-                        edge = not (depths[their] and source_depths[our])
-                        for rank, (likeness, layout) in enumerate(self._layouts(their, our)):
-                            found.append(
-                                ((likeness < 0, edge, rank, -round(likeness, 2), depths[their]), their, our, layout)
-                            )
-            for _, their, our, layout in sorted(found, key=lambda item: item[0]):
-                yield their, our, layout(self._source.values[our]).astype(self.taps.values[their].dtype)
+            for their, our in itertools.product(theirs, ours):
+                if max(depths[their], source_depths[our]) == level:
+                    edge = not (depths[their] and source_depths[our])
+                    for rank, (likeness, layout) in enumerate(self._layouts(their, our)):
+                        order = (likeness < 0, edge, rank, -round(likeness, 2), depths[their])
+                        found.append((order, likeness > ALIKE or level <= NEAR, (their, our, layout)))
+            for _, likely, pair in sorted(found, key=lambda item: item[0]):
+                if likely:
+                    yield self._injection(*pair)
+                else:
+                    unlikely.append(pair)
+        yield from itertools.starmap(self._injection, unlikely)
+
+    def _injection(self, their: str, our: str, layout: Layout) -> tuple[str, str, Array]:
+        return their, our, layout(self._source.values[our]).astype(self.taps.values[their].dtype)
 
     def _layouts(self, their: str, our: str) -> list[tuple[float, Layout]]:
         """Plausible layouts with how alike they make the two. A negative figure marks a change of shape."""
@@ -165,7 +175,7 @@ class Locator:
                 for each in layouts(wanted.shape, actual.shape)
             ]
             best = max(scored, key=lambda item: item[0])
-            return [best] if best[0] > 0.6 else [item for item in scored if item[1].keeps_axes][:3] or scored[:1]
+            return [best] if best[0] > ALIKE else [item for item in scored if item[1].keeps_axes][:3] or scored[:1]
         # Wrong pads or strides change the size, so the source's tensor is tried as it is, and channels first.
         rank = wanted.ndim
         perms = (
@@ -213,20 +223,20 @@ class Locator:
             }
         )
         results = self.run(self.model, {**known, tensor: value}, fetches) if fetches else None
-        region = None
+        restored, anchor = False, (tensor, value)
         for name, result in (results or {}).items():
             found: list[Match] = self._aligner.match(result) if isinstance(result, np.ndarray) else []
             same = next((match for match in found if match.source == ours), None)
             # Later nodes that leave the source's result as it is are a bad copy of its op, as in a second modulo.
             if same and tensor in self._right and self.graph.producer[name].op not in _FREE and not self._is_idle(name):
-                return self._between(name, ours, same.layout(self._source.values[ours]))
+                anchor = (name, same.layout(self._source.values[ours]))
             if name in outputs:
-                found = [match for match in found if match.source == outputs[name].source.name]
-            if (mixed[name] or name in outputs) and any(m.source not in self._source_right | {ours} for m in found):
-                region = self._between(tensor, ours, value)
-                if tensor not in self._right:
-                    break
-        return region
+                restored |= any(match.source == outputs[name].source.name for match in found)
+            elif mixed[name] and not same:
+                restored |= any(match.source not in self._source_right for match in found)
+            if restored and tensor not in self._right:
+                break
+        return self._between(anchor[0], ours, anchor[1]) if restored else None
 
     def _is_idle(self, name: str) -> bool:
         """Whether the node changed nothing in the run as it is, like a relu after a relu."""

@@ -25,6 +25,7 @@ _SIZE_OPERANDS = {"Reshape": 1, "Fill": 0, "Range": 1, "Tile": 1, "TopK": 1, "To
 _SIZE_OPERANDS |= dict.fromkeys(names("ResizeBilinear ResizeBicubic ResizeArea ResizeNearestNeighbor Pad PadV2"), 1)
 _SIZE_OPERANDS |= {"Loop": 0, "ConstantOfShape": 0, "Slice": 2, "StridedSlice": 2, "NonMaxSuppressionV3": 2}
 SMALL_COUNT = 6
+_KEPT_TEXTS = 64
 # The ONNX codes of the integer types, and of bool.
 _INTEGER_CODES, _BOOL_CODE = (2, 3, 4, 5, 6, 7, 12, 13), 9
 
@@ -258,22 +259,25 @@ def refine(
     if bounds is not None:
         kind = "index" if inferred.kind == "index" else "range"
         return Domain(kind, *bounds, whole, padded=inferred.padded and bounds[0] <= 0, origin="--range")
-    data = np.concatenate([sample.ravel() for sample in samples]) if samples else np.zeros(0)
     if port.dtype == STRING:
-        return (
-            inferred
-            if inferred.values is not None or not data.size
-            else Domain("words", values=data, origin="your data")
-        )
-    if port.dtype.startswith("complex") or not (data := data[np.isfinite(data.astype(np.float64))]).size:
+        if inferred.values is not None or not any(sample.size for sample in samples):
+            return inferred
+        texts = np.concatenate([sample.ravel()[:_KEPT_TEXTS] for sample in samples[:_KEPT_TEXTS]])
+        return Domain("words", values=texts, origin="your data")
+    low, high, count, all_whole = math.inf, -math.inf, 0, True
+    for sample in samples if not port.dtype.startswith("complex") else ():  # one at a time, as they may be mapped files
+        data = sample.astype(np.float64).ravel()
+        data = data[np.isfinite(data)]
+        low, high = min(low, float(data.min(initial=math.inf))), max(high, float(data.max(initial=-math.inf)))
+        count, all_whole = count + data.size, all_whole and bool((data == np.rint(data)).all())
+    if not count:
         return inferred
-    low, high = float(data.min()), float(data.max())
     # A few sentences never use a whole vocabulary, and a mask of ones hides every fault in masking.
     if inferred.kind in ("index", "mask", "length", "words") and inferred.low <= low and high <= inferred.high:
         return inferred
-    if low == high and data.size > 1 and is_float(port.dtype):
+    if low == high and count > 1 and is_float(port.dtype):
         return inferred  # a dummy of zeros or ones says nothing of the real range
-    whole = whole or (data.size >= 16 and bool((data == np.rint(data)).all()))
+    whole = whole or (count >= 16 and all_whole)
     return dataclasses.replace(Domain("range", low, high, whole, origin="your data"), padded=inferred.padded)
 
 

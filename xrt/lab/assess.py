@@ -359,7 +359,11 @@ def source_findings(lab: Lab) -> list[Finding]:
                 )
             )
         stored = {name: _shaped_like(array, outputs[name]) for name, array in case.stored.items()}
-        if stored and not lab.oracle.agrees(case, stored):
+        for name, slack in case.stored_slack.items():
+            if stored[name].shape == outputs[name].shape:
+                slack = slack.reshape(stored[name].shape)
+                stored[name] = np.clip(outputs[name], stored[name] - slack, stored[name] + slack)
+        if stored and not any(f.kind is Kind.MISMATCH for f in found) and not lab.oracle.agrees(case, stored):
             name, worst = max(lab.oracle.compare(case, stored, 2).items(), key=lambda item: item[1].score)
             found.append(
                 Finding(

@@ -87,7 +87,7 @@ class Planner:
             port = require_port(name, inputs, "--value", "input of the model")
             fixed[port.name] = fixed_value(items, port, self.shapes.get(port.name))
         self._fixed = fixed
-        self._given = files.read(options.inputs, inputs, source.outputs, fixed)
+        self._given = files.read(options.inputs, inputs, source.outputs, fixed, bounds, self.shapes)
         self.work = Casework(Coverage(source.graph), notes=list(dict.fromkeys(self._given.notes)))
         self._inferred = {p.name: domains.from_graph(source.graph, p, inputs, source.vocabularies) for p in inputs}
         for port in inputs:

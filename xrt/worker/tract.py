@@ -27,7 +27,7 @@ def _fact(array: Array) -> str:
 def _to_numpy(tensor: Any) -> Array:
     try:
         tensor.datum_type()
-    except ValueError:
+    except (ValueError, tract.TractError):
         # Shapes and casts to int64 have tract's symbolic integer type, which has no NumPy form.
         tensor = tensor.convert_to(tract.DatumType.I64)
     return np.asarray(tensor.to_numpy())
