@@ -1,13 +1,21 @@
 """Check a TensorFlow or Keras model's ONNX export, and say who broke it, where and why."""
 
-from xrt.api import check, export
-from xrt.environment import VERSION as __version__
-from xrt.errors import UsageError
-from xrt.launch import Workers
-from xrt.options import Options
-from xrt.records import Culprit, ExitCode, Finding, Kind, Report, Run, Severity, Status, Verdict
+import importlib
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from xrt.accept import Acceptance
+    from xrt.api import CheckFailed, CheckOptions, assert_passes, check, check_many, export
+    from xrt.environment import VERSION as __version__
+    from xrt.errors import UsageError
+    from xrt.launch import Workers
+    from xrt.options import Options
+    from xrt.records import Culprit, ExitCode, Finding, Kind, Report, Run, Severity, Status, Verdict
 
 __all__ = [
+    "Acceptance",
+    "CheckFailed",
+    "CheckOptions",
     "Culprit",
     "ExitCode",
     "Finding",
@@ -21,6 +29,22 @@ __all__ = [
     "Verdict",
     "Workers",
     "__version__",
+    "assert_passes",
     "check",
+    "check_many",
     "export",
 ]
+
+# The names are imported on first use, as every run of pytest imports this package for its plugin.
+if not TYPE_CHECKING:
+
+    def __getattr__(name: str) -> object:
+        if name == "__version__":
+            return importlib.import_module("xrt.environment").VERSION
+        if name not in __all__:
+            raise AttributeError(f"module 'xrt' has no attribute {name!r}")
+        modules = (importlib.import_module(f"xrt.{home}") for home in ("errors", "records", "api"))
+        return next(getattr(module, name) for module in modules if hasattr(module, name))
+
+    def __dir__() -> list[str]:
+        return __all__

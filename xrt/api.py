@@ -3,24 +3,149 @@
 from __future__ import annotations
 
 import contextlib
-from typing import Any
+import os
+import tempfile
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any, TypedDict, Unpack
 
+import numpy as np
+from numpy.typing import ArrayLike
+
+from xrt import accept, batch, live, planning
+from xrt.accept import Acceptance
+from xrt.config import Config, load
+from xrt.errors import UsageError
 from xrt.launch import Workers
+from xrt.live import KerasModel
 from xrt.options import Options, StrPath
 from xrt.pipeline import check_model
-from xrt.records import Report
+from xrt.records import ExitCode, Report
+
+# PATH or NAME=PATH, arrays by input name, or the array for a model's only input.
+Inputs = StrPath | Mapping[str, ArrayLike] | np.ndarray
 
 
-def check(model: StrPath, *, workers: Workers | None = None, **options: Any) -> Report:
-    """Check a model, as `xrt check` does. The keywords are the fields of `Options`.
+class ExportOptions(TypedDict, total=False):
+    """The options of `xrt export`, each named as its flag."""
+
+    signature: str | None
+    from_: str | Sequence[str]
+    to: str | Sequence[str]
+    stock: bool
+    opset: int
+    python: StrPath | None
+    trust: bool
+    shape: Mapping[str, Sequence[int]]
+    strict: bool
+    timeout: float
+    out: StrPath | None
+    no_cache: bool
+
+
+class CheckOptions(ExportOptions, total=False):
+    """The options of `xrt check`, each named as its flag."""
+
+    onnx: StrPath | None
+    inputs: Inputs | Sequence[Inputs]
+    only_inputs: bool
+    on: str | Sequence[str]
+    range: Mapping[str, tuple[float, float]]
+    value: Mapping[str, Sequence[float | str]]
+    expect: Mapping[str, tuple[float, float]]
+    map: Mapping[str, str]
+    state: Mapping[str, str]
+    thorough: bool
+    atol: float | None
+    rtol: float | None
+    seed: int
+    diagnosis_time: float
+    accepted: Sequence[Acceptance]
+
+
+class CheckFailed(AssertionError):
+    """A check did not pass. The text is the screen that `xrt check` shows."""
+
+    def __init__(self, report: Report) -> None:
+        super().__init__(report)
+        self.report = report
+
+    def __str__(self) -> str:
+        from xrt.render import view
+
+        parts = view.by_model(self.report)
+        failed = [part for part in parts if part.exit_code and part.models[0].verdict] if len(parts) > 1 else []
+        return "\n\n".join([view.screen(self.report), *(f"{p.models[0].name}: {view.screen(p)}" for p in failed)])
+
+
+def _fields(options: Mapping[str, Any]) -> dict[str, Any]:
+    for number, rule in enumerate(options.get("accepted", ()), 1):
+        accept.validate(rule, f"Accepted finding {number}")
+    if (given := options.get("inputs")) is None:
+        return {name: value for name, value in options.items() if name != "inputs"}
+    cases = []
+    for each in given if isinstance(given, list | tuple) else [given]:
+        if not isinstance(each, str | os.PathLike | Mapping) and not hasattr(each, "__array__"):
+            hint = "Give a path, an array, or a mapping from input names to arrays; or a list of those, one a case."
+            raise UsageError(f"`inputs` holds a {type(each).__name__}.", hint)
+        cases.append({"arr_0": each} if hasattr(each, "__array__") else each)
+    return {**options, "inputs": cases}
+
+
+def _run(model: StrPath | KerasModel, workers: Workers | None, given: Mapping[str, Any], run: bool) -> Report:
+    options = Options(**_fields(given))
+    with contextlib.nullcontext(workers) if workers else Workers() as pool:
+        if isinstance(model, str | os.PathLike):
+            return check_model(model, options, pool, run=run)
+        with tempfile.TemporaryDirectory(prefix="live-", dir=pool.folder) as folder:
+            for path in live.saved_forms(model, Path(folder)):
+                try:
+                    return check_model(path, options, pool, run=run)
+                except UsageError as error:
+                    # Only a complaint about the Keras file itself, such as a custom activation, earns another try.
+                    if path.suffix != ".keras" or path.name not in error.message:
+                        raise
+    raise AssertionError("the last form is a SavedModel, which returns or raises")
+
+
+def check(model: StrPath | KerasModel, *, workers: Workers | None = None, **options: Unpack[CheckOptions]) -> Report:
+    """Check a model, from its path or in memory, as `xrt check --no-config` does.
 
     Raises `UsageError` where the command would exit 2. Pass `workers` to share processes between checks.
     """
-    with contextlib.nullcontext(workers) if workers else Workers() as pool:
-        return check_model(model, Options(**options), pool)
+    return _run(model, workers, options, run=True)
 
 
-def export(model: StrPath, *, workers: Workers | None = None, **options: Any) -> Report:
+def export(model: StrPath | KerasModel, *, workers: Workers | None = None, **options: Unpack[ExportOptions]) -> Report:
     """Export and validate only, as `xrt export` does."""
-    with contextlib.nullcontext(workers) if workers else Workers() as pool:
-        return check_model(model, Options(**options), pool, run=False)
+    return _run(model, workers, options, run=False)
+
+
+def check_many(
+    models: Sequence[StrPath] = (),
+    *,
+    config: StrPath | None = None,
+    jobs: int | None = None,
+    scheduler: str | None = None,
+    **options: Unpack[CheckOptions],
+) -> Report:
+    """Check several models, or with none, those that the file `config` lists.
+
+    One that cannot be checked raises nothing: its entry in `Report.models` has no verdict.
+    """
+    project = load(os.fspath(config)) if config else Config()
+    planned = planning.plan([models] if isinstance(models, str) else models, _fields(options), project)
+    return batch.check_many(planned, lambda _: None, *planning.parallelism(jobs, scheduler, project))
+
+
+def assert_passes(
+    model: StrPath | KerasModel | Report, *, workers: Workers | None = None, **options: Unpack[CheckOptions]
+) -> Report:
+    """Check a model, or take a finished report, and raise `CheckFailed` unless it is a pass. Inconclusive is none."""
+    __tracebackhide__ = True  # pytest then points at the caller's line
+    if isinstance(model, Report) and options:
+        raise TypeError(f"a finished report takes no options, such as {next(iter(options))}")
+    report = model if isinstance(model, Report) else check(model, workers=workers, **options)
+    if report.exit_code != ExitCode.PASS:
+        raise CheckFailed(report)
+    return report

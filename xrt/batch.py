@@ -1,47 +1,35 @@
-"""Check many models. One that cannot be checked does not stop the rest."""
+"""Check many models: in turn, side by side or on a cluster. One that cannot be checked does not stop the rest."""
 
 from __future__ import annotations
 
-import dataclasses
-import os
-import traceback
-from collections.abc import Sequence
-from pathlib import Path
+import contextlib
+import itertools
+import queue
+import threading
+from collections.abc import Iterable, Sequence
 
 from xrt.errors import UsageError
-from xrt.forms import model_name
+from xrt.jobs import Job
 from xrt.launch import Workers
-from xrt.options import Options, StrPath
-from xrt.pipeline import Progress, check_model, default_folder
-from xrt.records import ExitCode, ModelSummary, Report, Verdict
+from xrt.pipeline import Progress
+from xrt.records import Report, Verdict
 
 
-def unique_names(models: Sequence[StrPath]) -> list[str]:
-    names: list[str] = []
-    for model in models:
-        name = base = model_name(model)
-        while name in names:
-            name = f"{base}-{sum(other.startswith(base) for other in names) + 1}"
-        names.append(name)
+def unique_names(wanted: Iterable[str]) -> list[str]:
+    """Names become folders, so they must differ even where a file system ignores case."""
+    names = list(wanted)
+    reserved, taken = {name.casefold() for name in names}, set[str]()
+    for index, name in enumerate(names):
+        if name.casefold() in taken:
+            numbered = (f"{name}-{number}" for number in itertools.count(2))
+            names[index] = next(other for other in numbered if other.casefold() not in taken | reserved)
+        taken.add(names[index].casefold())
     return names
 
 
-def _unchecked(model: StrPath, name: str, code: ExitCode, message: str) -> Report:
-    summary = ModelSummary(name=name, path=os.fspath(model), verdict=None, exit_code=code, headline=message)
-    return Report(verdict=Verdict.INCONCLUSIVE, models=(summary,), unchecked=(f"{name}: {message}",))
-
-
-def _renamed(report: Report, name: str) -> Report:
-    return report.model_copy(
-        update={
-            "findings": tuple(finding.model_copy(update={"model": name}) for finding in report.findings),
-            "runs": tuple(run.model_copy(update={"model": name}) for run in report.runs),
-            "models": tuple(model.model_copy(update={"name": name}) for model in report.models),
-        }
-    )
-
-
 def merge(reports: Sequence[Report]) -> Report:
+    if len(reports) == 1:
+        return reports[0]
     verdicts = {report.verdict for report in reports}
     return Report(
         verdict=next(v for v in (Verdict.FAIL, Verdict.INCONCLUSIVE, Verdict.PASS) if v in verdicts),
@@ -54,15 +42,43 @@ def merge(reports: Sequence[Report]) -> Report:
     )
 
 
-def check_many(models: Sequence[StrPath], options: Options, workers: Workers, progress: Progress) -> Report:
-    reports = []
-    for model, name in zip(models, unique_names(models)):
-        own = dataclasses.replace(options, out=Path(options.out) / name if options.out else default_folder(name))
+def _labelled(progress: Progress, jobs: Sequence[Job], index: int) -> Progress:
+    return lambda step: progress(f"{jobs[index].name} ({index + 1} of {len(jobs)}): {step}")
+
+
+def _side_by_side(jobs: Sequence[Job], count: int, progress: Progress) -> list[Report]:
+    from concurrent.futures import ThreadPoolExecutor
+
+    from xrt.delegate import Delegate
+
+    idle: queue.SimpleQueue[Delegate] = queue.SimpleQueue()
+    stopping = threading.Event()
+
+    def check(index: int) -> Report:
+        delegate = idle.get()
         try:
-            report = check_model(model, own, workers, lambda step, name=name: progress(f"{name}: {step}"))  # type: ignore[misc]
-        except UsageError as error:
-            report = _unchecked(model, name, ExitCode.USAGE, str(error))
-        except Exception:  # xrt's bug, which is reported with its traceback once the other models are done
-            report = _unchecked(model, name, ExitCode.BUG, f"xrt has a bug:\n{traceback.format_exc()}")
-        reports.append(_renamed(report, name))
-    return merge(reports)
+            return delegate.check(jobs[index], _labelled(progress, jobs, index), stopping.is_set)
+        finally:
+            idle.put(delegate)
+
+    with contextlib.ExitStack() as stack:
+        for _ in range(count):
+            idle.put(stack.enter_context(Delegate()))
+        executor = ThreadPoolExecutor(count)
+        stack.callback(executor.shutdown, cancel_futures=True)
+        stack.callback(stopping.set)
+        return list(executor.map(check, range(len(jobs))))
+
+
+def check_many(jobs: Sequence[Job], progress: Progress, at_once: int = 1, scheduler: str | None = None) -> Report:
+    """The models are reported in the order given, whichever finishes first."""
+    if at_once < 1:
+        raise UsageError(f"--jobs {at_once} would check nothing.", "Give a number from 1 up.")
+    if scheduler:
+        from xrt import cluster
+
+        return merge(cluster.check_all(jobs, scheduler, progress))
+    if min(at_once, len(jobs)) > 1:
+        return merge(_side_by_side(jobs, min(at_once, len(jobs)), progress))
+    with Workers() as workers:
+        return merge([job.run(workers, _labelled(progress, jobs, index)) for index, job in enumerate(jobs)])

@@ -30,6 +30,8 @@ CLEAN = "a,b,c\n1.5,-2,1234.25\n0.125,5,6\n"
         "X_2,X_0,X_1,other\n1234.25,1.5,-2,9\n6,0.125,5,9\n",
         "id,a,b,c,species\n1,1.5,-2,1234.25,rose\n2,0.125,5,6,iris\n",
         'x\n"[1.5, -2, 1234.25]"\n"[0.125, 5, 6]"\n',
+        "a,b,c\ncm,-,kg\n1.5,-2,1234.25\n0.125,5,6\nTotal,3,1240.25\n",
+        f"```csv\n{CLEAN}```\n",
         "a,b,c,\n1.5,-2,1234.25,\n0.125,5,6,\n",
     ],
 )
@@ -66,6 +68,7 @@ def test_columns_match_named_inputs_in_any_order_and_case(read, encoding):
         ("a,b,c\n1,2,50%\n", "'50%', which is no number"),
         ('a,b,c\n1,2,"3\n4,5,6\n', "line 2.*quotation mark"),
         ("x_0,x_1,x_3\n1,2,3\n", "no gap"),
+        ("a,b,c\n#DIV/0!,2,3\n4,5,6\n", "line 2.*#DIV/0!"),
         ("a,b,c\n", "no rows"),
         ("a,b,c\n1,2,1e999\n", "too large"),
     ],

@@ -3,19 +3,24 @@
 from __future__ import annotations
 
 import dataclasses
+import re
 from typing import Annotated, Any
 
 import typer
 
-from xrt.batch import check_many
+from xrt import batch, config, planning
 from xrt.cli import flags, output
+from xrt.errors import UsageError
 from xrt.inputs.files import split_argument
+from xrt.jobs import Job
 from xrt.launch import Workers
 from xrt.options import Options, parse_pairs
 from xrt.pipeline import check_model
 
 _MODEL_HELP = "A SavedModel folder, a .keras, .h5, frozen .pb or .onnx file, or file.py:function."
-_PAIRED = ("shape", "range", "value", "expect", "map", "state")
+_MODELS_HELP = f"{_MODEL_HELP} With none, the models in pyproject.toml."
+# These have a --no- form, so that a flag can turn off what the configuration turns on.
+_NEGATABLE = ("strict", "thorough")
 
 
 def given_options(arguments: dict[str, Any]) -> dict[str, Any]:
@@ -24,29 +29,43 @@ def given_options(arguments: dict[str, Any]) -> dict[str, Any]:
     given = {
         name: value for name, value in arguments.items() if name in fields and value is not None and value is not False
     }
-    return {name: parse_pairs(name, value) if name in _PAIRED else value for name, value in given.items()}
+    return {name: parse_pairs(name, value) if name in config.PAIRED else value for name, value in given.items()}
+
+
+def _sources(job: Job) -> list[str]:
+    model = re.sub(r"(?<=\.py):\w+$", "", str(job.model))
+    files = [model, job.options.onnx, *(split_argument(each)[1] for each in job.options.inputs)]
+    return [str(file) for file in files if file]
 
 
 def _run(models: list[str], arguments: dict[str, Any], run: bool) -> None:
-    options = Options(**given_options(arguments))
-    files = {name: arguments[name] for name in ("json", "junit", "html", "markdown")}
-    protected = [
-        *models,
-        *([str(options.onnx)] if options.onnx else []),
-        *(str(split_argument(i)[1]) for i in options.inputs),
-    ]
+    if arguments["no_config"] and arguments["config_file"]:
+        raise UsageError("--config names a configuration, and --no-config asks for none.", "Drop one of them.")
+    project = config.Config() if arguments["no_config"] else config.load(arguments["config_file"])
+    given = given_options(arguments) | {name: False for name in _NEGATABLE if arguments.get(name) is False}
+    jobs = planning.plan(models, given, project, run)
+    files = {name: arguments[name] for name in config.REPORTS}
+    for name in config.REPORTS if run else ():
+        # A flag that takes standard output takes it from the configuration too.
+        if not files[name] and not (project.command.get(name) == output.STANDARD_OUTPUT in files.values()):
+            files[name] = project.command.get(name)
+    protected = [file for job in jobs for file in _sources(job)] + ([str(project.file)] if project.file else [])
     output.check_destinations(files, protected)
-    with Workers() as workers, output.progress() as progress:
-        if len(models) == 1:
-            report = check_model(models[0], options, workers, progress, run)
+    at_once, scheduler = planning.parallelism(arguments["jobs"], arguments["scheduler"], project) if run else (1, None)
+    with output.progress() as progress:
+        if len(jobs) == 1 and at_once >= 1 and not scheduler:
+            with Workers() as workers:
+                report = jobs[0].named(check_model(jobs[0].model, jobs[0].options, workers, progress, run))
         else:
-            report = check_many(models, options, workers, progress)
+            report = batch.check_many(jobs, progress, at_once, scheduler)
     output.deliver(report, files)
     raise typer.Exit(report.exit_code)
 
 
 def check(
-    models: Annotated[list[str], typer.Argument(metavar="MODEL...", help=_MODEL_HELP, show_default=False)],
+    models: Annotated[
+        list[str] | None, typer.Argument(metavar="[MODEL]...", help=_MODELS_HELP, show_default=False)
+    ] = None,
     onnx: flags.Onnx = None,
     signature: flags.Signature = None,
     from_: flags.From = None,
@@ -62,11 +81,11 @@ def check(
     shape: flags.Shape = None,
     range: flags.Range = None,
     value: flags.Value = None,
-    thorough: flags.Thorough = False,
+    thorough: flags.Thorough = None,
     seed: flags.Seed = None,
     on: flags.On = None,
     expect: flags.Expect = None,
-    strict: flags.Strict = False,
+    strict: flags.Strict = None,
     atol: flags.Atol = None,
     rtol: flags.Rtol = None,
     timeout: flags.Timeout = None,
@@ -77,9 +96,13 @@ def check(
     html: flags.Html = None,
     markdown: flags.Markdown = None,
     no_cache: flags.NoCache = False,
+    config_file: flags.ConfigFile = None,
+    no_config: flags.NoConfig = False,
+    jobs: flags.Jobs = None,
+    scheduler: flags.Scheduler = None,
 ) -> None:
     """Export, validate, run, compare and diagnose."""
-    _run(models, dict(locals()), run=True)
+    _run(models or [], dict(locals()), run=True)
 
 
 def export(
@@ -92,7 +115,7 @@ def export(
     python: flags.Python = None,
     trust: flags.Trust = False,
     shape: flags.Shape = None,
-    strict: flags.Strict = False,
+    strict: flags.Strict = None,
     timeout: flags.Timeout = None,
     out: flags.Out = None,
     json: flags.Json = None,
@@ -100,6 +123,8 @@ def export(
     html: flags.Html = None,
     markdown: flags.Markdown = None,
     no_cache: flags.NoCache = False,
+    config_file: flags.ConfigFile = None,
+    no_config: flags.NoConfig = False,
 ) -> None:
     """Export and validate only."""
     _run([model], dict(locals()), run=False)

@@ -29,7 +29,7 @@ OnlyInputs = Annotated[bool, _flag("--only-inputs", "Run no generated inputs bes
 Shape = Annotated[Texts, _flag("--shape", "An input's shape.", "Inputs", "NAME=1,224,224,3")]
 Range = Annotated[Texts, _flag("--range", "An input's range of values.", "Inputs", "NAME=0:255")]
 Value = Annotated[Texts, _flag("--value", "An input's fixed value.", "Inputs", "NAME=0.6,0.7")]
-Thorough = Annotated[bool, _flag("--thorough", "More cases, extreme values included.", "Inputs")]
+Thorough = Annotated[bool | None, _flag("--thorough/--no-thorough", "More cases, extreme values included.", "Inputs")]
 Seed = Annotated[int | None, _flag("--seed", "The seed of generated inputs; default 0.", "Inputs", "N")]
 
 On = Annotated[
@@ -43,7 +43,7 @@ On = Annotated[
     ),
 ]
 Expect = Annotated[Texts, _flag("--expect", "An output's range.", "Verdict", "NAME=0:1")]
-Strict = Annotated[bool, _flag("--strict", "Warnings fail too.", "Verdict")]
+Strict = Annotated[bool | None, _flag("--strict/--no-strict", "Warnings fail too.", "Verdict")]
 Atol = Annotated[float | None, _flag("--atol", "With --rtol, replaces the measured allowance.", "Verdict", "X")]
 Rtol = Annotated[float | None, _flag("--rtol", "The allowance is then atol + rtol * abs(reference).", "Verdict", "X")]
 Timeout = Annotated[
@@ -60,3 +60,8 @@ Junit = Annotated[str | None, _flag("--junit", "Write the report as JUnit XML.",
 Html = Annotated[str | None, _flag("--html", "Write the report as one offline HTML page.", "Output", "FILE")]
 Markdown = Annotated[str | None, _flag("--markdown", "Write the report as Markdown.", "Output", "FILE")]
 NoCache = Annotated[bool, _flag("--no-cache", "Run again even if nothing has changed.", "Output")]
+
+ConfigFile = Annotated[str | None, _flag("--config", "Read the settings from this TOML file.", "Project", "FILE")]
+NoConfig = Annotated[bool, _flag("--no-config", "Ignore the settings in pyproject.toml.", "Project")]
+Jobs = Annotated[int | None, _flag("--jobs", "Check this many models at once; default 1.", "Project", "N")]
+Scheduler = Annotated[str | None, _flag("--scheduler", "Check the models on this Dask cluster.", "Project", "ADDRESS")]

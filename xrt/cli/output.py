@@ -57,10 +57,13 @@ def check_destinations(files: Mapping[str, str | None], protected: list[str]) ->
     """Refuse before the work, not after it, a report that could not be written or would replace an input."""
     if sum(path == STANDARD_OUTPUT for path in files.values()) > 1:
         raise UsageError("Only one report can go to standard output.", "Give the others a file name.")
+    taken: dict[Path, str] = {}
     for option, path in files.items():
-        if path in (None, STANDARD_OUTPUT):
+        if path is None or path == STANDARD_OUTPUT:
             continue
-        target = Path(path).resolve()  # type: ignore[arg-type]
+        target = Path(path).resolve()
+        if taken.setdefault(target, option) != option and path != os.devnull:
+            raise UsageError(f"--{taken[target]} and --{option} both name {path}.", "Give each its own file.")
         if any(target.is_relative_to(Path(given).resolve()) for given in protected):
             raise UsageError(f"--{option} {path} would change one of the files being checked.", "Choose another path.")
         parent = next(folder for folder in target.parents if folder.exists())
@@ -85,7 +88,8 @@ def deliver(report: Report, files: Mapping[str, str | None]) -> None:
     console.print(render(report, min(console.width, MAX_WIDTH) if console.is_terminal else MAX_WIDTH))
     for option, path in files.items():
         if path == STANDARD_OUTPUT:
-            sys.stdout.write(_render(report, option))
+            sys.stdout.flush()
+            sys.stdout.buffer.write(_render(report, option).encode())  # a report is UTF-8, whatever the locale
         elif path:
             try:
                 Path(path).parent.mkdir(parents=True, exist_ok=True)

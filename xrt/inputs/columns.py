@@ -121,6 +121,8 @@ def _array(table: Table, port: Port, indices: list[int], mark: str | None, notes
             if len(indices) > (width or 0)
             else "Separate the columns with commas, semicolons or tabs, and give each value its own.",
         )
+    if port.dtype == STRING and any(cell != cell.strip(" ") for index in indices for cell in table.column(index)):
+        notes.append(f"{table.origin}: some texts for {port.name} start or end with a space, which was kept.")
     columns = [
         as_strings(table.column(index))
         if port.dtype == STRING

@@ -25,6 +25,7 @@ _DELIMITERS = "\t;|, "
 _NO_DELIMITER = "\0"
 _SAMPLE_ROWS = 200
 _LAYOUT_SPACES = re.compile(r"^ +| +$|(?<=^#) +", re.M)
+_SPREADSHEET_ERROR = re.compile(r"#[A-Z/0]+[!?]|#N/?[AV]|#{3,}")
 _TOTAL = re.compile(r"(grand |sub)?totals?:?|sum:?", re.I)
 
 
@@ -147,7 +148,14 @@ def _find_header(rows: list[Row], wanted: Wanted) -> tuple[Row | None, int]:
 
 
 def _is_remark(row: Row) -> bool:
-    return row.cells[0].lstrip().startswith("#") and not numerals.is_missing(row.cells[0])
+    return row.cells[0].lstrip().startswith("#") and not _SPREADSHEET_ERROR.fullmatch(row.cells[0].strip())
+
+
+def _is_units(row: Row, below: Row) -> bool:
+    """Whether a row has words, and no number, above several columns of numbers."""
+    above = [cell for cell, under in zip(row.cells, below.cells) if numerals.is_number(under)]
+    words = [cell for cell in above if not numerals.is_missing(cell) and not _SPREADSHEET_ERROR.fullmatch(cell)]
+    return len(above) > 1 and bool(words) and _is_wordy(row)
 
 
 def _table(rows: list[Row], path: Path, wanted: Wanted) -> Table:
@@ -162,6 +170,8 @@ def _table(rows: list[Row], path: Path, wanted: Wanted) -> Table:
             skipped.append(row)
         else:
             body.append(row)
+    if header and len(body) > 1 and _is_units(body[0], body[1]):
+        skipped.append(body.pop(0))
     while len(body) > 1 and (
         (not textual and _TOTAL.fullmatch(body[-1].filled[0].strip()))
         or (len(body[-1].filled) == 1 < len(body[0].filled) and _is_wordy(body[-1]) and " " in body[-1].filled[0])
@@ -169,7 +179,7 @@ def _table(rows: list[Row], path: Path, wanted: Wanted) -> Table:
         skipped.append(body.pop())
     if skipped:
         lines = listed(sorted(row.line for row in skipped), 4)
-        wanted.notes.append(f"{path}: a title, remark or total was skipped at line {lines}.")
+        wanted.notes.append(f"{path}: a title, remark, total or row of units was skipped at line {lines}.")
     # Spreadsheets pad with empty columns on either side.
     every = [*([header] if header else []), *body]
     kept = [i for i in range(width) if any(i < len(row.cells) and row.cells[i].strip() for row in every)]

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import codecs
+import re
 from pathlib import Path
 
 from xrt.errors import UsageError
@@ -45,4 +46,7 @@ def read_text(path: Path, notes: list[str]) -> str:
     text = text.lstrip("\ufeff").rstrip("\x1a")
     if "\0" in text:
         raise UsageError(f"{path} holds zero bytes, so it is damaged or no text file.", "Save it again as UTF-8.")
-    return text.replace("\r\r\n", "\n").replace("\r\n", "\n").replace("\r", "\n")
+    text = text.replace("\r\r\n", "\n").replace("\r\n", "\n").replace("\r", "\n")
+    # Pasted from a chat or a README. The fence's line stays, so that line numbers hold.
+    fenced = re.fullmatch(r"```\w*(\n.*\n)```\s*", text, re.S)
+    return fenced[1] if fenced else text

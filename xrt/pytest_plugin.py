@@ -1,0 +1,54 @@
+"""pytest fixtures. pytest loads this in every project of the environment, so it imports nothing until one is used."""
+
+from __future__ import annotations
+
+import itertools
+import re
+from collections.abc import Iterator
+from pathlib import Path
+from typing import TYPE_CHECKING, Protocol, Unpack
+
+import pytest
+
+import xrt
+
+if TYPE_CHECKING:
+    from xrt.live import KerasModel
+    from xrt.options import StrPath
+
+# File systems allow 255 bytes.
+_MAX_NAME = 120
+
+
+class Assertion(Protocol):
+    """The type of the `xrt_assert` fixture."""
+
+    def __call__(self, model: StrPath | KerasModel, **options: Unpack[xrt.CheckOptions]) -> xrt.Report: ...
+
+
+def pytest_addoption(parser: pytest.Parser) -> None:
+    text = "Keep each check's run folder under DIR, named after its test."
+    parser.getgroup("xrt").addoption("--xrt-out", metavar="DIR", help=text)
+
+
+@pytest.fixture(scope="session")
+def xrt_workers() -> Iterator[xrt.Workers]:
+    """Worker processes for the whole session, so that TensorFlow is imported once."""
+    with xrt.Workers() as workers:
+        yield workers
+
+
+@pytest.fixture
+def xrt_assert(request: pytest.FixtureRequest, xrt_workers: xrt.Workers, tmp_path: Path) -> Assertion:
+    """`xrt.assert_passes` on the session's workers, with a run folder of its own for each call."""
+    root = tmp_path / "xrt"
+    if kept := request.config.getoption("--xrt-out"):
+        root = request.config.invocation_params.dir / kept / re.sub(r"[^\w.]+", "-", request.node.nodeid)[-_MAX_NAME:]
+    numbers = itertools.count(1)
+
+    def assertion(model: StrPath | KerasModel, **options: Unpack[xrt.CheckOptions]) -> xrt.Report:
+        __tracebackhide__ = True
+        options.setdefault("out", root / str(next(numbers)))
+        return xrt.assert_passes(model, workers=xrt_workers, **options)
+
+    return assertion

@@ -1,0 +1,82 @@
+"""The geometry of the HTML page's charts. Every position is a percentage of its chart."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+from xrt.records import Comparison, DepthPoint, InvariantSummary
+
+# Beyond this many layers their names would overlap, so only the ends and the faulty ones are named.
+MAX_NAMED_LAYERS = 36
+# The axis of error / allowed spans at least these powers of ten, and at most the last.
+_LOWEST_POWER, _LEAST_POWER, _HIGHEST_POWER = -2, 2, 12
+
+
+@dataclass(frozen=True)
+class Column:
+    point: DepthPoint
+    height: float
+    named: bool
+
+
+@dataclass(frozen=True)
+class DepthChart:
+    columns: list[Column]
+    ticks: list[tuple[float, str]]
+    allowed: float
+
+
+def depth_chart(points: Sequence[DepthPoint]) -> DepthChart:
+    largest = max((point.score for point in points if math.isfinite(point.score)), default=1)
+    top = min(max(math.ceil(math.log10(max(largest, 1))), _LEAST_POWER), _HIGHEST_POWER)
+
+    def height(score: float) -> float:
+        power = math.log10(max(score, 10.0**_LOWEST_POWER)) if math.isfinite(score) else top
+        return round(100 * (min(power, top) - _LOWEST_POWER) / (top - _LOWEST_POWER), 2)
+
+    few = len(points) <= MAX_NAMED_LAYERS
+    marked = [index for index, point in enumerate(points) if point.faulty]
+    gap = len(points) / MAX_NAMED_LAYERS
+    ends = [end for end in (0, len(points) - 1) if all(abs(end - index) > gap for index in marked)]
+    return DepthChart(
+        [Column(point, height(point.score), few or point.faulty or i in ends) for i, point in enumerate(points)],
+        [(height(10.0**p), f"{10.0**p:g}" if p < 4 else f"1e{p}") for p in range(_LOWEST_POWER, top + 1, 1 + (top > 4))],
+        height(1),
+    )
+
+
+@dataclass(frozen=True)
+class Span:
+    left: float
+    width: float
+
+
+@dataclass(frozen=True)
+class RangeChart:
+    invariant: InvariantSummary | None
+    allowed: Span | None
+    spans: dict[str, Span]
+
+
+def range_chart(found: Mapping[str, Comparison], invariant: InvariantSummary | None) -> RangeChart | None:
+    """Each target's smallest to largest value, on one axis with the range that the output must stay in."""
+    seen = {target: (c.low, c.high) for target, c in found.items() if c.low is not None and c.high is not None}
+    bounds = None
+    if invariant and invariant.low is not None and invariant.high is not None:
+        bounds = invariant.low, invariant.high
+    finite = [end for ends in (*seen.values(), bounds or ()) for end in ends if math.isfinite(end)]
+    if not seen or not finite:
+        return None
+    low, high = min(finite), max(finite)
+
+    def position(value: float) -> float:
+        # Halved, so that the ends of float64 do not overflow. The margins are where an infinite end goes.
+        share = (value / 2 - low / 2) / (high / 2 - low / 2 or 1)
+        return min(max(4 + 92 * share, 0), 100) if not math.isnan(share) else 0
+
+    def span(ends: tuple[float, float]) -> Span:
+        return Span(round(position(ends[0]), 2), round(position(ends[1]) - position(ends[0]), 2))
+
+    return RangeChart(invariant, span(bounds) if bounds else None, {name: span(ends) for name, ends in seen.items()})
