@@ -42,7 +42,10 @@ def depth_chart(points: Sequence[DepthPoint]) -> DepthChart:
     ends = [end for end in (0, len(points) - 1) if all(abs(end - index) > gap for index in marked)]
     return DepthChart(
         [Column(point, height(point.score), few or point.faulty or i in ends) for i, point in enumerate(points)],
-        [(height(10.0**p), f"{10.0**p:g}" if p < 4 else f"1e{p}") for p in range(_LOWEST_POWER, top + 1, 1 + (top > 4))],
+        [
+            (height(10.0**p), f"{10.0**p:g}" if p < 4 else f"1e{p}")
+            for p in range(_LOWEST_POWER, top + 1, 1 + (top > 4))
+        ],
         height(1),
     )
 
