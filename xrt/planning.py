@@ -45,7 +45,7 @@ def _chosen(models: Sequence[StrPath], config: Config) -> list[tuple[Entry, bool
     if not models and not config.models:
         raise UsageError(
             f"{config.file} lists no models." if config.file else "There is no model to check.",
-            'Give one, as in `xrt check model.keras`, or list `models` under [tool.xrt] in pyproject.toml.',
+            "Give one, as in `xrt check model.keras`, or list `models` under [tool.xrt] in pyproject.toml.",
         )
     chosen = [] if models else [(entry, True) for entry in config.models]
     for model in (os.fspath(each) for each in models):
