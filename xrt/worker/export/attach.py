@@ -1,9 +1,10 @@
-"""Put the weights back into a converted graph, folding what tf2onnx would have folded had it seen them."""
+"""Put the weights back into a converted graph, and write it."""
 
 from __future__ import annotations
 
 import os
-from collections.abc import Callable, Iterator
+from collections import Counter
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
@@ -18,30 +19,33 @@ EXTERNAL_ABOVE_BYTES = 2**31 - 2**26
 _ALIGNMENT = 65536
 
 
-def _reshape(data: Array, shape: Array, allowzero: int = 0) -> Array:
-    return data.reshape([data.shape[i] if size == 0 and not allowzero else size for i, size in enumerate(shape)])
-
-
-_FOLDS: dict[str, Callable[..., Any]] = {
-    "Identity": lambda data: data,
-    "Transpose": lambda data, perm=None: data.transpose(perm),
-    "Reshape": _reshape,
-    "Squeeze": lambda data, axes=None: data.squeeze(None if axes is None else tuple(axes)),
-    "Unsqueeze": lambda data, axes: np.expand_dims(data, tuple(axes)),
-    "Cast": lambda data, to: data.astype(helper.tensor_dtype_to_np_dtype(to)),
-    "Concat": lambda *parts, axis: np.concatenate(parts, axis),
-    "Add": np.add,
-    "Sub": np.subtract,
-    "Mul": np.multiply,
-}
-
-
 def all_nodes(graph: onnx.GraphProto) -> Iterator[onnx.NodeProto]:
     for node in graph.node:
         yield node
         for attribute in node.attribute:
             if attribute.HasField("g"):
                 yield from all_nodes(attribute.g)
+
+
+def all_graphs(graph: onnx.GraphProto) -> list[onnx.GraphProto]:
+    return [graph, *(a.g for node in all_nodes(graph) for a in node.attribute if a.HasField("g"))]
+
+
+def count_readers(graph: onnx.GraphProto) -> Counter[str]:
+    """How often each tensor is read. Being an output counts."""
+    readers = Counter(name for node in all_nodes(graph) for name in node.input)
+    readers.update(value.name for inner in all_graphs(graph) for value in inner.output)
+    return readers
+
+
+def attributes(node: onnx.NodeProto) -> dict[str, Any]:
+    return {attribute.name: helper.get_attribute_value(attribute) for attribute in node.attribute}
+
+
+def set_attributes(node: onnx.NodeProto, **values: Any) -> None:
+    kept = [attribute for attribute in node.attribute if attribute.name not in values]
+    del node.attribute[:]
+    node.attribute.extend(kept + [helper.make_attribute(*item) for item in values.items() if item[1] is not None])
 
 
 def detach(model: onnx.ModelProto, weights: dict[str, Array]) -> dict[str, Array]:
@@ -55,32 +59,9 @@ def detach(model: onnx.ModelProto, weights: dict[str, Array]) -> dict[str, Array
     return {**constants, **weights}
 
 
-def fold(model: onnx.ModelProto, constants: dict[str, Array]) -> None:
-    """Compute the nodes that read only constants, unless that would make the file larger."""
-    graph = model.graph
-    outputs = {value.name for value in graph.output}
-    readers: dict[str, int] = {}
-    for node in all_nodes(graph):
-        for name in node.input:
-            readers[name] = readers.get(name, 0) + 1
-    kept = []
-    for node in graph.node:
-        if node.op_type in _FOLDS and not outputs & set(node.output) and all(n in constants for n in node.input):
-            operands = [constants[name] for name in node.input]
-            attrs = {attribute.name: helper.get_attribute_value(attribute) for attribute in node.attribute}
-            result = np.asarray(_FOLDS[node.op_type](*operands, **attrs))
-            freed = sum(constants[name].nbytes for name in node.input if readers[name] == 1)
-            if result.nbytes <= max(freed, 4096):
-                constants[node.output[0]] = result
-                continue
-        kept.append(node)
-    del graph.node[:]
-    graph.node.extend(kept)
-
-
 def save(model: onnx.ModelProto, constants: dict[str, Array], path: str) -> None:
     """Write the model with the constants it reads, beside it as `<path>.data` if they do not fit inside."""
-    read = {name for node in all_nodes(model.graph) for name in node.input} | {v.name for v in model.graph.output}
+    read = count_readers(model.graph)
     used = {name: value for name, value in constants.items() if name in read}
     if sum(value.nbytes for value in used.values()) <= EXTERNAL_ABOVE_BYTES:
         _save_inside(model, used, path)

@@ -6,19 +6,16 @@ tf2onnx copies its graph dozens of times, so with the weights inside it needs ma
 from __future__ import annotations
 
 import contextlib
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import onnx
 import tensorflow as tf
 from tf2onnx import optimizer, tf_loader, tfonnx
 
-from xrt.tensors import Array, dtype_name, is_float
+from xrt.tensors import Array
 from xrt.worker.export import blockers
-from xrt.worker.stepping import needed_steps
 from xrt.worker.tf.frozen import Emitted, Frozen
-
-# Below this a matrix costs nothing to carry, and rules that want a constant may be looking at it.
-LARGE_BYTES = 4096
 
 
 def state_ports(frozen: Frozen) -> list[tuple[str, str]]:
@@ -26,23 +23,9 @@ def state_ports(frozen: Frozen) -> list[tuple[str, str]]:
     return [(f"state_{index}_in", f"state_{index}_out") for index in range(len(frozen.states))]
 
 
-def large_weights(frozen: Frozen) -> set[str]:
-    # tf2onnx turns a loop into LSTM or GRU only if it can read the weights.
-    looped = [name for step in frozen.steps if step.bodies or step.op == "Enter" for name in step.inputs]
-    constant = set(frozen.constants)
-    for step in frozen.steps:
-        if step.inputs and constant.issuperset(step.inputs):
-            constant.update(step.outputs)
-    looped = [name for name in looped if name in constant]
-    keep = {*looped, *(name for step in needed_steps(frozen.steps, (), looped) for name in step.inputs)}
-    return {
-        name
-        for name, value in frozen.constants.items()
-        if value.ndim >= 2 and value.nbytes > LARGE_BYTES and is_float(dtype_name(value)) and name not in keep
-    }
-
-
-def convert(frozen: Frozen, opset: int, apart: set[str]) -> tuple[onnx.ModelProto, dict[str, Array], list[Any]]:
+def convert(
+    frozen: Frozen, opset: int, apart: set[str], hooks: Sequence[Callable[[Any], Any]]
+) -> tuple[onnx.ModelProto, dict[str, Array], list[Any]]:
     """The model, in which the constants in `apart` are still inputs; their values; and the ops that blocked."""
     emitted = Emitted(frozen, apart.__contains__)
     ports = state_ports(frozen)
@@ -55,6 +38,11 @@ def convert(frozen: Frozen, opset: int, apart: set[str]) -> tuple[onnx.ModelProt
     with tf.device("/cpu:0"), tf.Graph().as_default():
         graph_def = tf_loader.tf_optimize(fed, list(outputs), emitted.graph_def)
 
+    def rewriter(graph: Any, _: Any) -> Any:
+        for hook in hooks:
+            hook(graph)
+        return graph.get_nodes()
+
     def build() -> Any:
         with tf.Graph().as_default() as graph:
             tf.import_graph_def(graph_def, name="")
@@ -66,6 +54,7 @@ def convert(frozen: Frozen, opset: int, apart: set[str]) -> tuple[onnx.ModelProt
                 tensors_to_rename={old: new for old, new in {**inputs, **outputs}.items() if old != new},
                 initialized_tables={frozen.table_name(name).encode(): table for name, table in frozen.tables.items()},
                 continue_on_error=True,
+                custom_rewriter=[rewriter],
             )
 
     with blockers.listening() as blocked:

@@ -1,9 +1,10 @@
-"""What a mending is, and the tool for writing one as ordinary TensorFlow code."""
+"""What a mending is, and the draft of an export that it edits."""
 
 from __future__ import annotations
 
+import dataclasses
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import onnx
@@ -11,45 +12,97 @@ import tensorflow as tf
 
 from xrt.tensors import Array
 from xrt.worker.stepping import Step
-from xrt.worker.tf.freeze import freeze_function
-from xrt.worker.tf.frozen import Frozen, Port, walk
+from xrt.worker.tf.frozen import Body, Frozen, Port, static_tensors, walk
 
 
 @dataclass(frozen=True)
 class Mending:
-    """Edits the frozen graph `before` conversion, or the ONNX model and its constants `after`. Each says if it did."""
+    """Each hook says whether it changed anything.
+
+    `before` edits the frozen TensorFlow graph. `during` edits tf2onnx's graph, once constants are folded and before
+    its rules run. `after` edits the ONNX model. `since` is the first opset that can express the result.
+    """
 
     name: str
     reason: str
-    before: Callable[[Frozen], bool] | None = None
-    after: Callable[[onnx.ModelProto, dict[str, Array]], bool] | None = None
+    before: Callable[[Draft], bool] | None = None
+    during: Callable[[Any], bool] | None = None
+    after: Callable[[Converted], bool] | None = None
+    since: int = 9
 
 
-def find(frozen: Frozen, *ops: str) -> Iterator[tuple[list[Step], Step]]:
-    """Each step with one of these ops, in function bodies too, with the list that holds it."""
-    for steps in [frozen.steps, *(body.steps for step in walk(frozen.steps) for body in step.bodies.values())]:
-        yield from [(steps, step) for step in steps if step.op in ops]
+@dataclass
+class Converted:
+    """An ONNX model whose top-level constants are held apart, as arrays."""
+
+    model: onnx.ModelProto
+    constants: dict[str, Array]
+    blockers: list[dict[str, Any]]
+    applied: set[str]
 
 
-def splice(frozen: Frozen, steps: list[Step], step: Step, function: Callable[..., Any], specs: list[Any]) -> None:
-    """Replace `step` with `function`, traced on `specs`, which stand for the step's leading inputs."""
-    traced = tf.function(function, autograph=False).get_concrete_function(*specs)
-    inputs = [Port.of(f"in{index}", spec) for index, spec in enumerate(specs)]
-    outputs = [Port.of(f"out{index}", tensor) for index, tensor in enumerate(traced.outputs)]
-    part = freeze_function(traced, inputs, outputs)
-    outer = {port.name: name for port, name in zip(inputs + outputs, step.inputs[: len(inputs)] + step.outputs)}
+@dataclass
+class Draft:
+    """A private copy of the source. `build` converts a part of it, such as a loop's body, with every mending."""
 
-    def rename(names: list[str]) -> list[str]:
-        return [outer.get(name, f"{step.name}/{name}") for name in names]
+    frozen: Frozen
+    opset: int
+    build: Callable[[Frozen], Converted]
+    # Converted bodies, by the name of the Scan that will hold them.
+    bodies: dict[str, Converted] = field(default_factory=dict)
+    _tensors: dict[str, Any] = field(default_factory=dict)
+    _scopes: set[str] = field(default_factory=set)
+    _producers: dict[str, Step] = field(default_factory=dict)
 
-    for inner in walk(part.steps):
-        inner.name, inner.inputs, inner.outputs = (
-            f"{step.name}/{inner.name}",
-            rename(inner.inputs),
-            rename(inner.outputs),
-        )
-        for body in inner.bodies.values():
-            body.inputs, body.outputs = rename(body.inputs), rename(body.outputs)
-    frozen.constants.update(zip(rename(list(part.constants)), part.constants.values()))
-    position = next(index for index, other in enumerate(steps) if other is step)
-    steps[position : position + 1] = part.steps
+    def claim(self, scope: str) -> bool:
+        """Reserve a name scope for new steps, and say whether it was taken already."""
+        if not self._scopes:
+            names = [*self.frozen.constants, *(step.name for step in walk(self.frozen.steps))]
+            self._scopes = {name.rpartition("/")[0] for name in names}
+        taken = scope in self._scopes
+        self._scopes.add(scope)
+        return taken
+
+    def find(self, *ops: str) -> Iterator[tuple[list[Step], Step]]:
+        """Each step with one of these ops, in function bodies too, with the list that holds it."""
+        self._producers = {}
+        for steps in [self.frozen.steps, *(body.steps for body in self._bodies())]:
+            yield from [(steps, step) for step in steps if step.op in ops]
+
+    def producer(self, tensor: str, *ops: str) -> Step | None:
+        """The step that computes `tensor`, looking through identities, if it has one of these ops."""
+        if not self._producers:
+            self._producers = {name: step for step in walk(self.frozen.steps) for name in step.outputs}
+        step = self._producers.get(tensor)
+        while step and step.op == "Identity":
+            step = self._producers.get(step.inputs[0])
+        return step if step and step.op in ops else None
+
+    def spec(self, tensor: str) -> Any:
+        """Shapes are inferred on first use, so a mending whose op is absent costs nothing."""
+        if tensor in self.frozen.constants:
+            value = self.frozen.constants[tensor]
+            return tf.TensorSpec(value.shape, tf.string if value.dtype == object else value.dtype)
+        found = self._tensor(tensor)
+        return tf.TensorSpec(found.shape, found.dtype)
+
+    def value(self, tensor: str) -> Array | None:
+        """The tensor's value, if it is the same for every input."""
+        if tensor in self.frozen.constants:
+            return self.frozen.constants[tensor]
+        return tf.get_static_value(self._tensor(tensor))
+
+    def _bodies(self) -> list[Body]:
+        return [body for step in walk(self.frozen.steps) for body in step.bodies.values()]
+
+    def _tensor(self, name: str) -> Any:
+        if name not in self._tensors:
+            self._tensors.update(static_tensors(self.frozen))
+        for body in self._bodies() if name not in self._tensors else ():
+            ports = [
+                Port.of(tensor, tf.TensorSpec(tf.TensorShape(shape), code))
+                for tensor, code, shape in zip(body.inputs, body.input_types, body.input_shapes)
+            ]
+            part = dataclasses.replace(self.frozen, steps=body.steps, inputs=ports, outputs=[], states=[])
+            self._tensors.update(static_tensors(part))
+        return self._tensors[name]

@@ -121,7 +121,7 @@ class Freezer:
         self._taken.update(port.name for port in inputs)
         roots = None if whole else [_source_node(tensor) for _, tensor in outputs if tensor not in bound]
         for node in program_order(self._graph_def.node, roots, bound):
-            initial.update({v: v.current for v in self._variables if v not in initial})
+            initial.update({v: v.current for v in self._variables[len(initial) :]})
             if f"{node.name}:0" not in bound:
                 self._visit(node, scope)
         for port, tensor in outputs:
@@ -163,6 +163,7 @@ class Freezer:
         operands = [self._resolve(name, scope) for name in node.input if not name.startswith("^")]
         if node.op in CALLS or node.op in self._functions:
             function = self._functions[node.attr["f"].func.name if node.op in CALLS else node.op]
+            self.frozen.compiled_calls |= "_XlaMustCompile" in node.attr and node.attr["_XlaMustCompile"].b
             path = (scope.prefix + node.name).split("/")
             prefix = "".join(f"{part}/" for part in path if "PartitionedCall" not in part)
             results = self._inline(function, operands, scope.steps, prefix)

@@ -70,6 +70,8 @@ class Frozen:
     handles: dict[str, Any] = field(default_factory=dict)
     # Whether the source pinned any op to a device. The frozen graph does not.
     placed: bool = False
+    # Whether an inlined call was marked for XLA. TensorFlow's own inliner leaves those alone.
+    compiled_calls: bool = False
     token: str = field(default_factory=lambda: uuid.uuid4().hex[:8])
 
     def pruned(self) -> Frozen:
@@ -200,7 +202,8 @@ class Emitted:
 
     def _emit(self, node: Any, step: Step, tensor: dict[str, str]) -> None:
         node.name, node.op = step.name, step.op
-        node.input.extend(tensor[name] for name in step.inputs)
+        # Grappler turns an operand into a control edge by prefixing it, and then trips over an explicit ":0".
+        node.input.extend(re.sub(r"^([^:]*):0$", r"\1", tensor[name]) for name in step.inputs)
         node.input.extend("^" + tensor[name].split(":")[0] for name in step.after)
         for key, value in step.attrs.items():
             node.attr[key].CopyFrom(value)
@@ -245,13 +248,17 @@ def _fill_constant(node: Any, value: Array) -> None:
     node.attr["value"].tensor.CopyFrom(tf.make_tensor_proto(value, tf_dtype(value), value.shape))
 
 
-def static_specs(frozen: Frozen) -> dict[str, Any]:
-    """The dtype and inferred shape of each tensor outside function bodies."""
+def static_tensors(frozen: Frozen) -> dict[str, Any]:
+    """Each tensor outside function bodies, in a graph that is built only to infer shapes and values."""
     emitted = Emitted(frozen, lambda name: frozen.constants[name].size > 1024)
     with tf.Graph().as_default() as graph:
         tf.import_graph_def(emitted.graph_def, name="")
-    tensors = {name: graph.get_tensor_by_name(tensor) for name, tensor in emitted.tensor.items()}
-    return {name: tf.TensorSpec(tensor.shape, tensor.dtype) for name, tensor in tensors.items()}
+    return {name: graph.get_tensor_by_name(tensor) for name, tensor in emitted.tensor.items()}
+
+
+def static_specs(frozen: Frozen) -> dict[str, Any]:
+    """The dtype and inferred shape of each tensor outside function bodies."""
+    return {name: tf.TensorSpec(tensor.shape, tensor.dtype) for name, tensor in static_tensors(frozen).items()}
 
 
 def as_function(frozen: Frozen, fetches: Sequence[str], jit: bool = False) -> Callable[..., list[Any]]:

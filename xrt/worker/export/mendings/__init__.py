@@ -1,5 +1,54 @@
 """The mendings, in the order in which they are applied. Each file is one, with its reason."""
 
-from xrt.worker.export.mendings import erfc
+from xrt.worker.export.mendings import (
+    atan2,
+    bincount,
+    buckets,
+    compiled_calls,
+    conv_transpose,
+    division,
+    elementary,
+    erfc,
+    idle_stride,
+    layer_norm,
+    log_softmax,
+    lookup,
+    moments,
+    one_hot,
+    recurrent,
+    resize_filters,
+    resize_sizes,
+    reverse,
+    sign_bit,
+    softplus,
+    state,
+    symbolic_sizes,
+    where,
+)
 
-MENDINGS = [erfc.MENDING]
+# Loops come before ops, so that a body is mended once, as a graph of its own.
+MENDINGS = [
+    state.MENDING,
+    compiled_calls.MENDING,
+    recurrent.MENDING,
+    layer_norm.MENDING,
+    erfc.MENDING,
+    elementary.MENDING,
+    sign_bit.MENDING,
+    conv_transpose.MENDING,
+    resize_filters.MENDING,
+    resize_sizes.MENDING,
+    buckets.MENDING,
+    lookup.MENDING,
+    bincount.MENDING,
+    division.MENDING,
+    one_hot.MENDING,
+    atan2.MENDING,
+    idle_stride.MENDING,
+    log_softmax.MENDING,
+    moments.MENDING,
+    reverse.MENDING,
+    softplus.MENDING,
+    where.MENDING,
+    symbolic_sizes.MENDING,
+]

@@ -4,15 +4,9 @@ from __future__ import annotations
 
 import tensorflow as tf
 
-from xrt.worker.export.mending import Mending, find, splice
-from xrt.worker.tf.frozen import Frozen
+from xrt.worker.export.mending import Mending
+from xrt.worker.export.splice import replacing
 
-
-def _rewrite(frozen: Frozen) -> bool:
-    found = list(find(frozen, "Erfc"))
-    for steps, step in found:
-        splice(frozen, steps, step, lambda x: 1 - tf.math.erf(x), [tf.TensorSpec(None, step.attrs["T"].type)])
-    return bool(found)
-
-
-MENDING = Mending("erfc", "ONNX has no Erfc, so it is written as 1 - Erf.", before=_rewrite)
+MENDING = Mending(
+    "erfc", "ONNX has no Erfc, so it is written as 1 - Erf.", replacing(["Erfc"], lambda _, x: 1 - tf.math.erf(x))
+)
