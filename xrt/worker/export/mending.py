@@ -7,12 +7,20 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
+import numpy as np
 import onnx
 import tensorflow as tf
 
 from xrt.tensors import Array
 from xrt.worker.stepping import Step
 from xrt.worker.tf.frozen import Body, Frozen, Port, static_tensors, walk
+
+# What stands between a static size and its use, where TensorFlow's own inference gives up.
+_ARITHMETIC: dict[str, Callable[..., Any]] = {
+    "Cast": np.asarray,
+    "RealDiv": np.divide,
+    "Max": lambda x, axes: np.max(x, tuple(np.ravel(axes))),
+}
 
 
 @dataclass(frozen=True)
@@ -90,7 +98,30 @@ class Draft:
         """The tensor's value, if it is the same for every input."""
         if tensor in self.frozen.constants:
             return self.frozen.constants[tensor]
+        step = self.producer(tensor, "StridedSlice", *_ARITHMETIC)
+        if step and step.op == "StridedSlice" and (whole := self.producer(step.inputs[0], "Shape")):
+            return self._sizes(step, self.spec(whole.inputs[0]).shape)
+        if step and step.op != "StridedSlice":
+            operands = [value for value in map(self.value, step.inputs) if value is not None]
+            if len(operands) < len(step.inputs):
+                return None
+            result = _ARITHMETIC[step.op](*operands)
+            return np.asarray(result).astype(self.spec(tensor).dtype.as_numpy_dtype)
         return tf.get_static_value(self._tensor(tensor))
+
+    def _sizes(self, step: Step, shape: Any) -> Array | None:
+        """A slice of a partly known shape, if that part is known."""
+        bounds = [value for value in map(self.value, step.inputs[1:]) if value is not None]
+        if shape.rank is None or len(bounds) < 3:
+            return None
+        masks = {name: attr.i for name, attr in step.attrs.items() if name.endswith("_mask")}
+        if masks["ellipsis_mask"] or masks["new_axis_mask"] or len(bounds[0]) != 1:
+            return None
+        begin, end, stride = (int(bound[0]) for bound in bounds)
+        part = slice(None if masks["begin_mask"] else begin, None if masks["end_mask"] else end, stride)
+        whole = np.array([-1 if size is None else size for size in shape], self.spec(step.outputs[0]).dtype.name)
+        sizes = np.asarray(whole[begin] if masks["shrink_axis_mask"] else whole[part])
+        return sizes if (sizes >= 0).all() else None
 
     def _bodies(self) -> list[Body]:
         return [body for step in walk(self.frozen.steps) for body in step.bodies.values()]

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+import functools
 from collections import Counter
 from typing import Any
 
@@ -74,12 +75,12 @@ def _length(draft: Draft, loop: loops.CountedLoop) -> int | None:
 
 def _rewrite_loop(draft: Draft, step: Step, loop: loops.CountedLoop, filtered: bool) -> list[Step] | None:
     length = _length(draft, loop)
-    if (filtered or not loop.sequences) if length is None else length < 1:
+    if not (loop.sequences or loop.counters):  # tract needs something to scan
+        return None
+    if (filtered or not (loop.sequences or loop.collected)) if length is None else length < 1:
         return None
     afters = [state.after for state in loop.states]
     items = list(dict.fromkeys(c.item for c in loop.collected if not (c.last_only and c.item in afters)))
-    if not loop.sequences and not loop.counters:
-        loop.counters = [f"{step.name}/count:0"]  # a Scan needs something to scan
     made = _body(draft, step, loop, afters + items)
     if made is None:
         return None
@@ -96,7 +97,7 @@ def _rewrite_loop(draft: Draft, step: Step, loop: loops.CountedLoop, filtered: b
 
     def write(*operands: Any) -> list[Any]:
         bounds, states, sequences, others = tf.nest.pack_sequence_as(groups, operands)
-        count = tf.reduce_min(bounds) if length is None else length
+        count = functools.reduce(tf.minimum, bounds) if length is None else length
         sequences = sequences if whole else [sequence[:count] for sequence in sequences]
         if cell:
             every, finals = cell.write(sequences[0], states)

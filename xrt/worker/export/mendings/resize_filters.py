@@ -91,6 +91,8 @@ def _bicubic(site: Site, old: Any, new: Any) -> Any:
 
 
 def _write(site: Site, image: Any, sizes: Any, *placement: Any) -> Any:
+    known = [site.value(index) for index in range(2, 2 + len(placement))]
+    placement = tuple(pair if value is None else tf.constant(value) for pair, value in zip(placement, known))
     matrices = []
     for axis in (0, 1):
         old, new = size(image, 1 + axis), target(site, sizes, axis)

@@ -26,7 +26,8 @@ def _rewrite(graph: Any) -> bool:
 
 MENDING = Mending(
     "reverse",
-    "tf2onnx reverses an axis with ReverseSequence, which tract lacks, so it is written as a backward Slice.",
+    "tf2onnx reverses an axis with ReverseSequence, which tract lacks, so it is written as a backward Slice. "
+    "If that axis is dynamic, tract needs concrete input shapes.",
     during=_rewrite,
     since=11,
 )

@@ -17,6 +17,8 @@ def _rewrite(graph: Any) -> bool:
     for node in graph.get_nodes():
         if node.type not in ("Select", "SelectV2") or graph.get_dtype(node.output[0]) not in _FLOATS:
             continue
+        if not (graph.find_output_consumers(node.output[0]) or node.output[0] in graph.outputs):
+            continue
         changed |= node.inputs[0].type not in ("IsNan", "IsInf")  # tf2onnx gets these two right
         if node.type == "SelectV2":
             become(node, "Where")
