@@ -45,7 +45,7 @@ def large(frozen: Frozen) -> set[str]:
 def precomputed(frozen: Frozen) -> Frozen:
     """With what is computed from large weights alone, such as a normalised kernel, made a weight itself."""
     derived, steps = large(frozen), constant_steps(frozen, set(frozen.constants))
-    folded = {}
+    folded: dict[str, tuple[str, int, int]] = {}
     for step in steps:
         if not derived.isdisjoint(step.inputs):
             derived.update(step.outputs)

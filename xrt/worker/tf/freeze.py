@@ -116,7 +116,8 @@ class Freezer:
         self, bound: Mapping[str, Any], inputs: list[Port], outputs: Sequence[tuple[Port, str]], whole: bool
     ) -> Frozen:
         """`bound` maps the graph's tensors to input names, constants and variables. `whole` visits every node."""
-        frozen, initial = self.frozen, {}
+        frozen = self.frozen
+        initial: dict[Variable, str] = {}
         scope = _Scope(frozen.steps, "", dict(bound), in_function=False)
         self._taken.update(port.name for port in inputs)
         roots = None if whole else [_source_node(tensor) for _, tensor in outputs if tensor not in bound]
