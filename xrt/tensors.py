@@ -6,6 +6,8 @@ void, and its bytes dtype drops trailing zero bytes, so strings are stored with 
 
 from __future__ import annotations
 
+import functools
+import io
 from collections.abc import Mapping
 from typing import Any, BinaryIO
 
@@ -14,11 +16,18 @@ import numpy as np
 Array = np.ndarray
 Tensors = Mapping[str, np.ndarray]
 STRING = "string"
+# An `.npy` record's magic string, version and header length.
+_PREAMBLE_BYTES = 10
 _NATIVE_FLOATS = ("float16", "float32", "float64")
 
 
 def dtype_name(array: Array) -> str:
-    return STRING if array.dtype.kind in "OSU" else array.dtype.name
+    return _name(array.dtype)
+
+
+@functools.lru_cache(maxsize=256)  # `dtype.name` is computed on each use, and costs more than a small op
+def _name(dtype: np.dtype) -> str:
+    return STRING if dtype.kind in "OSU" else str(dtype.name)
 
 
 def numpy_dtype(name: str) -> np.dtype:
@@ -44,6 +53,7 @@ def is_integer(dtype: str) -> bool:
     return dtype.startswith(("int", "uint"))
 
 
+@functools.cache
 def float_format(dtype: str) -> tuple[float, float]:
     """The step at 1 and the smallest normal number."""
     if dtype == "bfloat16":
@@ -78,11 +88,29 @@ def write_tensor(file: BinaryIO, array: Array) -> str:
     return tag
 
 
+@functools.lru_cache(maxsize=1024)  # a tapped run sends thousands of arrays in a few shapes
+def _parse_header(header: bytes) -> tuple[tuple[int, ...], np.dtype]:
+    file = io.BytesIO(header)
+    np.lib.format.read_magic(file)
+    shape, _, dtype = np.lib.format.read_array_header_1_0(file)
+    if dtype.hasobject:
+        raise ValueError("an array of objects would need pickle")
+    return shape, dtype
+
+
+def _read_array(file: BinaryIO) -> Array:
+    start = file.read(_PREAMBLE_BYTES)
+    array = np.empty(*_parse_header(start + file.read(int.from_bytes(start[-2:], "little"))))
+    if file.readinto(array.reshape(-1).view(np.uint8).data) != array.nbytes:  # type: ignore[attr-defined]
+        raise ValueError("an array is cut short")
+    return array
+
+
 def read_tensor(file: BinaryIO, tag: str) -> Array:
-    array = np.lib.format.read_array(file, allow_pickle=False)
+    array = _read_array(file)
     if tag != STRING:
         return array.view(numpy_dtype(tag))
-    data = np.lib.format.read_array(file, allow_pickle=False).tobytes()
+    data = _read_array(file).tobytes()
     ends = np.cumsum(array.ravel())
     return as_strings([data[end - size : end] for size, end in zip(array.ravel(), ends)]).reshape(array.shape)
 

@@ -51,6 +51,11 @@ class Coverage:
     def _thresholds(self, node: Node) -> list[float]:
         if node.op in _KINKED_AT_ZERO:
             return [0.0, 6.0] if node.op == "Relu6" else [0.0]
+        after = [node]
+        for _ in range(3):
+            after = [reader for each in after for reader in self.graph.consumers.get(each.outputs[0], ())]
+            if any(reader.op in ("Sqrt", "Rsqrt") for reader in after):
+                return []  # it keeps a variance that rounding made negative out of a root
         found = [self.graph.scalar(name) for name in node.inputs] + [node.attrs.get("min"), node.attrs.get("max")]
         return [t for t in found if t is not None and math.isfinite(t) and (t == 0 or _GUARD < abs(t) < 1 / _GUARD)]
 

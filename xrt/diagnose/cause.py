@@ -70,12 +70,11 @@ def find_cause(
         if n in taps.values and n not in taps.graph.varying
     }
     attrs = [value for node in region.source_nodes for value in node.attrs.values()]
-    attrs += [6.0 for node in region.source_nodes if node.op == "Relu6"]
     start = min((locator.graph.position[node] for node in region.nodes), default=0)
     earlier = [name for node in locator.graph.nodes[:start] for name in node.outputs if name in locator.matches]
     neighbours = [*earlier[-MAX_NEIGHBOURS:], *locator.graph.inputs]
     own = {name: part.model.weight(name) for name in graph.constants}
-    clues = Clues(values, own, {**constants, **derived}, attrs, neighbours)
+    clues = Clues(values, own, {**constants, **derived}, attrs, [node.op for node in region.source_nodes], neighbours)
     last = graph.source_of(region.tensor)
     for edit in itertools.islice(hypotheses(nodes, last, clues, mended), MAX_HYPOTHESES):
         feeds = {**{name: values[name] for name in neighbours if name not in graph.producer}, **part.feeds}

@@ -160,6 +160,7 @@ class Clues:
     constants: Mapping[str, Array]
     source_constants: Mapping[str, Array]
     source_attrs: Sequence[Any]
+    source_ops: Sequence[str]
     # Earlier tensors that are known to be right, which the node may have been meant to read.
     neighbours: Sequence[str]
 
@@ -310,7 +311,7 @@ def _wiring_edits(node: Node, clues: Clues) -> Iterator[Edit]:
             "making it Relu",
             _become("Relu", lambda names: names[:1]),
         )
-    if node.op in ACTIVATIONS and 6.0 in clues.source_attrs:
+    if node.op in ACTIVATIONS and "Relu6" in clues.source_ops:
 
         def cap(proto: onnx.NodeProto, graph: onnx.GraphProto) -> None:
             _become("Clip")(proto, graph)
@@ -337,11 +338,14 @@ def hypotheses(nodes: Sequence[Node], last: Node | None, clues: Clues, mended: M
     """The cheapest and likeliest kinds first, each over all the suspect nodes."""
     for node in nodes:
         yield from itertools.islice(weight_edits(node, clues, mended), int(any(name in mended for name in node.inputs)))
+    # Another op could be made to mimic the source's, so the source's own op is tried before any attribute.
+    for node in nodes:
+        yield from (edit for edit in _wiring_edits(node, clues) if edit.remedy.removeprefix("making it ") in clues.source_ops)
     for kind in (_attribute_edits, _constant_edits, _wiring_edits):
         for node in nodes:
             yield from kind(node, clues)
     for node in nodes:
         yield from weight_edits(node, clues, {})
-    for op in ACTIVATIONS if last else ():
+    for op in [op for op in ACTIVATIONS if op in clues.source_ops] if last else ():
         assert last is not None
         yield Edit(last.name, f"lost the {op} after it", f"applying {op} to its result", _append(op))

@@ -55,6 +55,11 @@ def _depths(graph: Graph, cone: Sequence[Node], right: Mapping[str, object] | se
     return depths
 
 
+def _namesakes(theirs: str, ours: str) -> bool:
+    """Names only decide which pair is tried first."""
+    return theirs.endswith(ours) or ours.endswith(theirs)
+
+
 class Locator:
     """One look at `model`, a variant of the paired file in which the tensors in `feeds` are given."""
 
@@ -147,7 +152,7 @@ class Locator:
                 if max(depths[their], source_depths[our]) == level:
                     edge = not (depths[their] and source_depths[our])
                     for rank, (likeness, layout) in enumerate(self._layouts(their, our)):
-                        order = (likeness < 0, edge, rank, -round(likeness, 2), depths[their])
+                        order = (likeness < 0, edge, not _namesakes(their, our), rank, -round(likeness, 2), depths[their])
                         found.append((order, likeness > ALIKE or level <= NEAR, (their, our, layout)))
             for _, likely, pair in sorted(found, key=lambda item: item[0]):
                 if likely:

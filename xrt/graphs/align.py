@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import itertools
 import math
 from collections import defaultdict
@@ -132,6 +133,7 @@ def is_telling(array: Array) -> bool:
     return bool((head != head[0]).any() or (array != head[0]).any())
 
 
+@functools.cache
 def sample_of(size: int) -> Array | slice:
     return np.random.default_rng(0).integers(size, size=_SAMPLE) if size > _SAMPLE else slice(None)
 
@@ -150,7 +152,8 @@ class Aligner:
         self.source = source
         self._by_size: dict[int, list[str]] = defaultdict(list)
         for name, value in source.values.items():
-            if name in source.graph.varying:
+            # A tensor that is all rounding noise, like the mean of centred values, would match any other such.
+            if name in source.graph.varying and not 0 < source.energy(name) < source.noise.get(name, 0) * NOISE_LIMIT:
                 self._by_size[value.size].append(name)
 
     def match(self, value: Array) -> list[Match]:
@@ -160,13 +163,14 @@ class Aligner:
         source, energy, picks = self.source, _energy(value), sample_of(value.size)
         slack = 1e-3 if source.coarsest == "float32" else 5e-2
         found: list[Match] = []
+        head = value.flat[picks]
         for name in self._by_size[value.size]:
             if abs(source.energy(name) - energy) > slack * energy + NOISE_LIMIT * source.noise.get(name, 0):
                 continue
             ours = source.values[name]
             for layout in layouts(ours.shape, value.shape):
                 moved = layout.moved(ours)
-                if source.score(name, value.flat[picks], moved.flat[picks]) <= 1:
+                if source.score(name, head, moved.flat[picks]) <= 1:
                     if (score := source.score(name, value.reshape(moved.shape), moved)) <= 1:
                         found.append(Match(name, layout, score))
                         break

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 
+import numpy as np
 import onnx
 
 from xrt.graphs.onnx_file import OnnxModel, declare
@@ -26,6 +27,7 @@ def cut(
     read = {name for node in nodes for name in node.inputs} | set(fetches)
     declared = {value.name: value for value in (*original.input, *original.output)}
 
+    ports = {port.name: port for port in model.inputs}
     part = onnx.GraphProto(name=original.name or "part")
     part.node.extend(node for node in original.node if node.name in kept)
     for node in part.node:  # a node with several outputs may have one of them fed
@@ -33,8 +35,10 @@ def cut(
     part.initializer.extend(t for t in original.initializer if t.name in read and t.name not in feeds)
     for name in dict.fromkeys([*graph.inputs, *feeds]):
         if name in read:
-            feed = declared[name] if name in graph.inputs else feeds[name]
-            part.input.append(feed if isinstance(feed, onnx.ValueInfoProto) else declare(name, feed))
+            feed = feeds.get(name, declared.get(name))
+            if name in ports and (not isinstance(feed, np.ndarray) or ports[name].accepts(feed.shape)):
+                feed = declared[name]
+            part.input.append(feed if isinstance(feed, onnx.ValueInfoProto) else declare(name, np.asarray(feed)))
     for name in fetches:
         if examples and name in examples:
             part.output.append(declare(name, examples[name]))

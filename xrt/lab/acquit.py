@@ -19,6 +19,8 @@ from xrt.tensors import Array, Tensors, dtype_name, is_float
 
 # Op replay explains a bias of some float steps, so an error of this many allowances is not worth replaying.
 MAX_EXCUSABLE_SCORE = 1000
+# When no runtime agrees, their common bias must be small too before float64 is worth its cost.
+MAX_SHARED_SCORE = 30
 # Accelerators whose own precision is half, whatever the model's.
 _HALF_PROVIDERS = ("coreml", "qnn", "nnapi")
 
@@ -121,7 +123,9 @@ def _file_is_right(lab: Lab, trial: Trial, case: Case) -> bool:
     if trial.paired is None:
         return True
     others = [other for other in lab.trials if other.paired is trial.paired and case in other.judgement.deviations]
-    return any(agree(other.judgement.deviations[case]) for other in others) or agree(
+    if any(agree(other.judgement.deviations[case]) for other in others):
+        return True
+    return worst(trial, case)[1].score <= MAX_SHARED_SCORE and agree(
         in_float64(lab, trial.paired, case)[0]
     )
 

@@ -31,6 +31,7 @@ EXACT = names("""
 APPROXIMATED = names("Sigmoid Tanh Erf Erfc Softplus Elu Selu Celu LogSoftmax Log1p Expm1 Sin Cos Gelu Mish")
 # One op that stands for many roundings of values as large as its largest result.
 COMPOSITE = names("LSTM GRU RNN Loop Scan If Graph BlockLSTM BlockLSTMV2 LSTMBlockCell GRUBlockCell DFT STFT")
+COMPOSITE |= names("Betainc Igamma Igammac Cholesky MatrixInverse MatrixSolve MatrixDeterminant Svd Qr Det")
 COMPOSITE_STEPS = 4
 SUMS = names("""
     Sum Mean Prod AvgPool AvgPool3D EuclideanNorm ReduceSum ReduceMean ReduceSumSquare ReduceL1 ReduceL2 ReduceProd
