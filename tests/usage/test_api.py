@@ -66,7 +66,7 @@ def test_the_same_rows_in_each_form_give_the_same_reference(project, check):
     assert all(np.array_equal(output, outputs[0]) for output in outputs)
 
 
-@pytest.mark.parametrize(("slip", "verdict"), [(0.001, "fail")])
+@pytest.mark.parametrize(("slip", "verdict"), [(0, "pass"), (0.001, "fail")])
 def test_outputs_stored_as_text_are_checked_to_their_last_digit(project, check, slip, verdict):
     outputs = 1 / (1 + np.exp(-ROWS @ WEIGHTS)) + slip
     np.savetxt("rows.csv", np.hstack([ROWS, outputs]), ["%.9g"] * 3 + ["%.4f"] * 2, ",", header="a,b,c,y_0,y_1")

@@ -132,6 +132,7 @@ def cases(bundle: Bundle, wanted: Wanted, fixed: Tensors) -> list[Case]:
             (_filled(part, fixed, wanted),),
             given=True,
             stored={key: array[index] for key, array in stored.items()},
+            stored_slack={key: array[index] for key, array in slack.items()},
         )
         for name, part, index in _parts(origin, feeds, stored, wanted)
     ]
