@@ -46,9 +46,9 @@ def _connect(address: str, timeout: float) -> Iterator[Any]:
         from distributed import Client
     except ImportError as error:
         raise UsageError("--scheduler needs Dask.", "Install xrt's `dask` extra, or use --jobs.") from error
-    log = logging.getLogger("distributed")
-    level = log.level
-    log.setLevel(logging.CRITICAL)  # whatever it would log ends up in the report
+    levels = {log: log.level for log in map(logging.getLogger, ("distributed", "distributed.client"))}
+    for log in levels:
+        log.setLevel(logging.CRITICAL)  # a lost scheduler is a line in the report, not a screen of tracebacks
     try:
         try:
             client = Client(address, timeout=min(timeout, _CONNECT_SECONDS), set_as_default=False)
@@ -58,7 +58,8 @@ def _connect(address: str, timeout: float) -> Iterator[Any]:
         with client:
             yield client
     finally:
-        log.setLevel(level)
+        for log, level in levels.items():
+            log.setLevel(level)
 
 
 def _has_workers(client: Any) -> bool:

@@ -6,6 +6,7 @@ import difflib
 import glob
 import os
 import re
+import sys
 import tomllib
 from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass, field
@@ -67,6 +68,8 @@ class Config:
 
 
 def _located(path: str, root: Path) -> str:
+    if sys.getfilesystemencoding() == "ascii":  # a bare container's locale, whose files still have UTF-8 names
+        path = os.fsdecode(path.encode(errors="surrogateescape"))
     return path if path == "-" else str(root / os.path.expanduser(path))
 
 

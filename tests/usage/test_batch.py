@@ -157,3 +157,11 @@ def test_a_scheduler_that_does_not_answer_is_misuse(project):
         closed.bind(("127.0.0.1", 0))
         with pytest.raises(xrt.UsageError, match="cannot be reached"):
             xrt.check_many(["good.onnx"], scheduler=f"tcp://127.0.0.1:{closed.getsockname()[1]}", timeout=0.3)
+
+
+def test_a_cluster_with_no_workers_is_inconclusive(project):
+    distributed = pytest.importorskip("distributed")
+    with distributed.LocalCluster(n_workers=0, host="127.0.0.1", dashboard_address=None) as empty:
+        report = xrt.check_many(["good.onnx"], scheduler=empty.scheduler_address, timeout=2)
+
+    assert report.exit_code == 3 and "no worker" in report.models[0].headline

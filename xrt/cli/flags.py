@@ -7,7 +7,8 @@ from typing import Annotated, Any
 import typer
 
 
-def _flag(name: str, text: str, panel: str, metavar: str | None = None) -> Any:
+def _flag(name: str, text: str, panel: str, metavar: str = " ") -> Any:
+    # A blank keeps typer from showing a switch as if it took a <bool>.
     return typer.Option(name, help=text, metavar=metavar, rich_help_panel=panel, show_default=False)
 
 
