@@ -70,7 +70,9 @@ class Site:
 
     def weight(self) -> tuple[int, np.ndarray] | None:
         found = [(slot, self.constant(slot)) for slot in range(len(self.node.input))] if self.op in WEIGHTED else []
-        return next(((s, w) for s, w in found if w is not None and w.dtype == np.float32 and w.squeeze().ndim > 1), None)
+        return next(
+            ((s, w) for s, w in found if w is not None and w.dtype == np.float32 and w.squeeze().ndim > 1), None
+        )
 
     def scalar(self) -> tuple[int, np.ndarray] | None:
         found = [(slot, self.constant(slot)) for slot in range(len(self.node.input))]
@@ -93,7 +95,14 @@ def lost_activation(site: Site) -> object:
 
 @planter
 def other_activation(site: Site) -> object:
-    others = {"Relu": "LeakyRelu", "Sigmoid": "HardSigmoid", "Tanh": "Softsign", "Elu": "Selu", "Selu": "Elu", "Erf": "Tanh"}
+    others = {
+        "Relu": "LeakyRelu",
+        "Sigmoid": "HardSigmoid",
+        "Tanh": "Softsign",
+        "Elu": "Selu",
+        "Selu": "Elu",
+        "Erf": "Tanh",
+    }
     return site.op in others and site.become(others[site.op])
 
 
@@ -131,7 +140,9 @@ def batch_mean(site: Site) -> object:
     site.append("ReduceMean", "planted_axis").output[0] = inner + "/mean"
     index = list(site.graph.node).index(site.node) + 2
     site.graph.node.insert(index, helper.make_node("Shape", [inner], [inner + "/shape"], inner + "/Shape"))
-    site.graph.node.insert(index + 1, helper.make_node("Expand", [inner + "/mean", inner + "/shape"], [output], inner + "/Expand"))
+    site.graph.node.insert(
+        index + 1, helper.make_node("Expand", [inner + "/mean", inner + "/shape"], [output], inner + "/Expand")
+    )
     return True
 
 
@@ -152,7 +163,11 @@ def epsilon(site: Site) -> object:
     if isinstance(now := site.attribute("epsilon"), float):
         return site.set_attribute("epsilon", 1e-3 if now < 5e-4 else 1e-5)
     found = site.scalar() if site.op == "Add" else None
-    return found and 0 < found[1] < 2e-3 and site.set_constant(found[0], np.full_like(found[1], 1e-3 if found[1] < 5e-4 else 1e-5))
+    return (
+        found
+        and 0 < found[1] < 2e-3
+        and site.set_constant(found[0], np.full_like(found[1], 1e-3 if found[1] < 5e-4 else 1e-5))
+    )
 
 
 @planter
@@ -205,7 +220,11 @@ def mode(site: Site) -> object:
         return site.set_attribute("count_include_pad", 1 - (site.attribute("count_include_pad") or 0))
     if site.op == "GRU":
         return site.set_attribute("linear_before_reset", 1 - (site.attribute("linear_before_reset") or 0))
-    return site.op == "LSTM" and site.attribute("direction") in (None, b"forward") and site.set_attribute("direction", "reverse")
+    return (
+        site.op == "LSTM"
+        and site.attribute("direction") in (None, b"forward")
+        and site.set_attribute("direction", "reverse")
+    )
 
 
 @planter
@@ -224,7 +243,11 @@ def weight_rounded(site: Site) -> object:
 @planter
 def weight_transposed(site: Site) -> object:
     found = site.weight()
-    return found and found[1].shape[-1] == found[1].shape[-2] > 1 and site.set_constant(found[0], found[1].swapaxes(-1, -2))
+    return (
+        found
+        and found[1].shape[-1] == found[1].shape[-2] > 1
+        and site.set_constant(found[0], found[1].swapaxes(-1, -2))
+    )
 
 
 @planter
@@ -247,7 +270,9 @@ def weight_element(site: Site) -> object:
 @planter
 def weight_noise(site: Site) -> object:
     found = site.weight()
-    return found and site.set_constant(found[0], (found[1] * site.rng.normal(1, 0.003, found[1].shape)).astype(np.float32))
+    return found and site.set_constant(
+        found[0], (found[1] * site.rng.normal(1, 0.003, found[1].shape)).astype(np.float32)
+    )
 
 
 @dataclass(frozen=True)
@@ -281,7 +306,9 @@ def _skeleton(model: onnx.ModelProto) -> onnx.ModelProto:
     light.CopyFrom(model)
     for tensor in light.graph.initializer:
         if np.prod(tensor.dims) > 4096 and tensor.data_type == onnx.TensorProto.FLOAT:
-            corner = numpy_helper.to_array(tensor)[tuple(slice(8 if size == tensor.dims[-1] else 7) for size in tensor.dims)]
+            corner = numpy_helper.to_array(tensor)[
+                tuple(slice(8 if size == tensor.dims[-1] else 7) for size in tensor.dims)
+            ]
             tensor.CopyFrom(numpy_helper.from_array(np.ascontiguousarray(corner), tensor.name))
     return onnx.ModelProto.FromString(light.SerializeToString())
 
@@ -289,7 +316,10 @@ def _skeleton(model: onnx.ModelProto) -> onnx.ModelProto:
 def faults(model: onnx.ModelProto, seed: int) -> Iterator[Fault]:
     """Every fault that applies, taking the kinds in turn and the nodes of each in a seeded order."""
     rng, light = np.random.default_rng(seed), _skeleton(model)
-    waiting = {kind: collections.deque(rng.permutation(data_nodes(model)).tolist()) for kind in rng.permutation(list(PLANTERS)).tolist()}
+    waiting = {
+        kind: collections.deque(rng.permutation(data_nodes(model)).tolist())
+        for kind in rng.permutation(list(PLANTERS)).tolist()
+    }
     while any(waiting.values()):
         for kind, nodes in waiting.items():
             while nodes:

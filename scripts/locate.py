@@ -1,6 +1,6 @@
 """Plant faults and measure how well xrt's diagnosis locates and explains them.
 
-    python -m scripts.locate [--faults N] [MODEL ...]
+python -m scripts.locate [--faults N] [MODEL ...]
 """
 
 import argparse
@@ -57,9 +57,16 @@ def main() -> int:
                 }
                 for row in (fault.kind, "all"):
                     tally[row].update({key: int(value) for key, value in outcome.items()})
-                if not outcome["within 3 nodes"] or outcome["innocent blamed"] or outcome["extra fault reported"] or (first.targets and not outcome["repro"]):
+                if (
+                    not outcome["within 3 nodes"]
+                    or outcome["innocent blamed"]
+                    or outcome["extra fault reported"]
+                    or (first.targets and not outcome["repro"])
+                ):
                     said = [(f.culprit.value, f.nodes[:4], f.message, f.repro) for f in errors if f.kind != "invariant"]
-                    print(f"{name}: {fault.kind} at {fault.node}: {away} away, {said} {report.unchecked[1:]}", flush=True)
+                    print(
+                        f"{name}: {fault.kind} at {fault.node}: {away} away, {said} {report.unchecked[1:]}", flush=True
+                    )
     columns = list(tally["all"])
     print(f"\n| fault | {' | '.join(columns)} |\n|{'---|' * (len(columns) + 1)}")
     for kind in sorted(tally, key=lambda kind: (kind == "all", kind)):

@@ -67,13 +67,22 @@ def mlp_batch_norm() -> Any:
 
 @architecture
 def cnn() -> Any:
-    convs = [L.Conv2D(8, 3, padding="same", activation="relu"), L.MaxPooling2D(), L.Conv2D(8, 3, 2, "same", activation="relu")]
+    convs = [
+        L.Conv2D(8, 3, padding="same", activation="relu"),
+        L.MaxPooling2D(),
+        L.Conv2D(8, 3, 2, "same", activation="relu"),
+    ]
     return _chain(_floats(16, 16, 3), *convs, L.Flatten(), L.Dense(16, "tanh"), L.Dense(5, "softmax"))
 
 
 @architecture
 def lenet() -> Any:
-    convs = [L.Conv2D(6, 5, activation="tanh"), L.AveragePooling2D(2), L.Conv2D(8, 3, activation="tanh"), L.AveragePooling2D(2)]
+    convs = [
+        L.Conv2D(6, 5, activation="tanh"),
+        L.AveragePooling2D(2),
+        L.Conv2D(8, 3, activation="tanh"),
+        L.AveragePooling2D(2),
+    ]
     return _chain(_floats(20, 20, 1), *convs, L.Flatten(), L.Dense(20, "tanh"), L.Dense(10))
 
 
@@ -94,7 +103,9 @@ def feature_pyramid() -> Any:
     a = _conv(x, 8, stride=2)
     b = _conv(a, 8, stride=2)
     fused = L.Conv2D(8, 1)(a) + L.UpSampling2D(interpolation="bilinear")(b)
-    return keras.Model(x, {"boxes": L.Conv2D(4, 3, padding="same")(fused), "scores": L.Conv2D(2, 1, activation="sigmoid")(b)})
+    return keras.Model(
+        x, {"boxes": L.Conv2D(4, 3, padding="same")(fused), "scores": L.Conv2D(2, 1, activation="sigmoid")(b)}
+    )
 
 
 @architecture
@@ -165,7 +176,9 @@ def mobilenet() -> Any:
 def squeeze_excite() -> Any:
     x = _floats(12, 12, 3)
     y = _conv(x, 12, activation="silu")
-    gate = L.Conv2D(12, 1, activation="sigmoid")(L.Conv2D(4, 1, activation="silu")(L.GlobalAveragePooling2D(keepdims=True)(y)))
+    gate = L.Conv2D(12, 1, activation="sigmoid")(
+        L.Conv2D(4, 1, activation="silu")(L.GlobalAveragePooling2D(keepdims=True)(y))
+    )
     return _classify(x, _conv(y * gate, 8, stride=2, activation="hard_silu"))
 
 
@@ -207,7 +220,12 @@ def autoencoder() -> Any:
 
 @architecture
 def generator() -> Any:
-    ups = [L.Conv2DTranspose(8, 4, 2, "same"), L.BatchNormalization(), L.LeakyReLU(0.2), L.Conv2DTranspose(3, 3, 2, "same")]
+    ups = [
+        L.Conv2DTranspose(8, 4, 2, "same"),
+        L.BatchNormalization(),
+        L.LeakyReLU(0.2),
+        L.Conv2DTranspose(3, 3, 2, "same"),
+    ]
     return _chain(_floats(10), L.Dense(72), L.Reshape((3, 3, 8)), L.ReLU(), *ups, L.Activation("tanh"))
 
 
@@ -221,7 +239,13 @@ def text_cnn() -> Any:
 
 @architecture
 def masked_bag() -> Any:
-    return _chain(_ids(10), L.Embedding(500, 8, mask_zero=True), L.GlobalAveragePooling1D(), L.Dense(8, "relu"), L.Dense(3, "softmax"))
+    return _chain(
+        _ids(10),
+        L.Embedding(500, 8, mask_zero=True),
+        L.GlobalAveragePooling1D(),
+        L.Dense(8, "relu"),
+        L.Dense(3, "softmax"),
+    )
 
 
 @architecture
@@ -229,7 +253,9 @@ def wavenet() -> Any:
     x = _floats(24, 2)
     y = L.Conv1D(6, 1)(x)
     for rate in (1, 2):
-        signal, gate = (L.Conv1D(6, 2, padding="causal", dilation_rate=rate, activation=a)(y) for a in ("tanh", "sigmoid"))
+        signal, gate = (
+            L.Conv1D(6, 2, padding="causal", dilation_rate=rate, activation=a)(y) for a in ("tanh", "sigmoid")
+        )
         y = y + L.Conv1D(6, 1)(signal * gate)
     return keras.Model(x, L.Conv1D(3, 1)(y))
 
@@ -278,7 +304,11 @@ def save(name: str, path: Path, seed: int = 0) -> Path:
     # Fresh biases, scales and tables are zeros, ones or tiny, which no trained model's are.
     for weight in model.trainable_weights:
         if len(weight.shape) == 1 or "bias" in weight.name:
-            weight.assign(rng.uniform(0.6, 1.4, weight.shape) if weight.name in ("gamma", "scale") else rng.normal(0, 0.2, weight.shape))
+            weight.assign(
+                rng.uniform(0.6, 1.4, weight.shape)
+                if weight.name in ("gamma", "scale")
+                else rng.normal(0, 0.2, weight.shape)
+            )
         elif weight.name == "embeddings":
             weight.assign(rng.normal(0, 0.5, weight.shape))
     if norms := [layer for layer in model.layers if isinstance(layer, L.BatchNormalization)]:

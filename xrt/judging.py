@@ -37,4 +37,4 @@ def run_and_judge(lab: Lab, roster: Roster, installed: Sequence[Plugin]) -> None
     agreed = not any(trial.paired is lab.paired for trial in wrong)
     weights = assess.weight_findings(lab, agreed, has_signal=not any(f.inconclusive for f in lab.findings))
     lab.findings = diagnose(lab, weights) + lab.findings
-    lab.findings += assess.invariant_findings(lab)
+    lab.findings += assess.invariant_findings(lab) + assess.check_properties(lab)

@@ -9,7 +9,7 @@ import tempfile
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
-from xrt import accept, forms
+from xrt import accept, cache, forms
 from xrt.errors import UsageError
 from xrt.forms import Form
 from xrt.inputs.files import input_paths
@@ -46,20 +46,30 @@ def check_model(
     given = _given_files(form, options, run)
     out = Path(options.out) if options.out else default_folder(form.name)
     with system_errors(), RunFolder(out, keep=given) as folder:
-        if form.kind != "onnx":  # TensorFlow takes seconds to import, so it starts before xrt's own heavy imports
-            workers.tensorflow(options.interpreter).start()
-        from xrt.stages import Stages
-
-        scratch = Path(tempfile.mkdtemp(prefix="check-", dir=workers.folder))
-        try:
-            report = Stages(form, options, roster, workers, scratch, folder, progress).report(run)
-            report = accept.apply(report, options, run)
-            (folder.staging / "report.json").write_text(report.to_json(), encoding="utf-8")
+        key = cache.key(form, options, run)
+        report = cache.fetch(key, folder.staging, out) if key else None
+        if report is None:
+            report = accept.apply(_run_stages(form, options, roster, workers, folder, progress, run), options, run)
             workers.move_logs(folder.staging / "logs")
-        finally:
-            shutil.rmtree(scratch, ignore_errors=True)
+            if key and key == cache.key(form, options, run):  # a file may have changed while it was being checked
+                cache.store(key, folder.staging, report)
+        (folder.staging / "report.json").write_text(report.to_json(), encoding="utf-8")
         folder.commit()
     return report
+
+
+def _run_stages(
+    form: Form, options: Options, roster: Roster, workers: Workers, folder: RunFolder, progress: Progress, run: bool
+) -> Report:
+    if form.kind != "onnx":  # TensorFlow takes seconds to import, so it starts before xrt's own heavy imports
+        workers.tensorflow(options.interpreter).start()
+    from xrt.stages import Stages
+
+    scratch = Path(tempfile.mkdtemp(prefix="check-", dir=workers.folder))
+    try:
+        return Stages(form, options, roster, workers, scratch, folder, progress).report(run)
+    finally:
+        shutil.rmtree(scratch, ignore_errors=True)
 
 
 def _given_files(form: Form, options: Options, run: bool) -> list[Path]:

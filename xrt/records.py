@@ -103,7 +103,9 @@ class Comparison(Record):
     low: float | None = Field(default=None, description="The smallest value over all cases.")
     high: float | None = None
     rows: int = 0
-    rows_outside: int | None = Field(default=None, description="Rows that break an invariant; null if the output has none.")
+    rows_outside: int | None = Field(
+        default=None, description="Rows that break an invariant; null if the output has none."
+    )
     unjudged: int = Field(default=0, description="Elements left out because rounding alone changes them.")
     cosine: float | None = None
     top1: float | None = Field(default=None, description="The share of rows whose largest element is the reference's.")

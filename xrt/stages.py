@@ -14,7 +14,7 @@ from xrt.errors import Stopped, UsageError
 from xrt.forms import Form
 from xrt.graphs.onnx_file import Unreadable
 from xrt.judging import run_and_judge
-from xrt.lab import assess, exporting
+from xrt.lab import assess, exporting, seek
 from xrt.lab.casework import Casework, Planner
 from xrt.lab.exporting import Obtained
 from xrt.lab.lab import Lab
@@ -112,6 +112,7 @@ class Stages:
             Oracle(source, {}),
             paired,
         )
+        lab.named_folder = self._folder.path
         if file and file is not source and storage_unit(source.graph) is None:
             unit = storage_unit(file.graph)
             lab.unit = unit if self._options.onnx and unit != narrowest_float(source.graph) else None
@@ -124,6 +125,7 @@ class Stages:
                 source.graph, source.inputs, source.outputs, lab.work.coverage.ranked
             )
             self._begin("judging")
+            seek.add_violating_cases(lab)
             assess.find_randomness(lab)
             run_and_judge(lab, self._roster, self._plugins)
             record.write(lab)

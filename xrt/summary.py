@@ -9,6 +9,7 @@ from xrt.checks.intervals import Interval
 from xrt.lab.assess import breaches
 from xrt.lab.lab import Lab
 from xrt.lab.outcomes import run_record
+from xrt.lab.seek import onnx_ranges
 from xrt.messages import counted, listed
 from xrt.records import (
     Culprit,
@@ -36,7 +37,7 @@ _BLAME = {
     Culprit.MODEL: "the model is at fault",
     Culprit.UNKNOWN: "the culprit is unknown",
 }
-_LATER = (Kind.INVARIANT, Kind.PRECISION, Kind.MENDED)
+_LATER = (Kind.INVARIANT, Kind.NONDETERMINISTIC, Kind.PRECISION, Kind.MENDED)
 
 
 def root_cause_first(findings: Sequence[Finding]) -> list[Finding]:
@@ -119,17 +120,6 @@ def _details(lab: Lab) -> dict[str, object]:
         "coverage": lab.work.coverage.summary(lab.source.layers) if lab.work.cases else None,
         "depth": tuple(lab.depth),
     }
-
-
-def onnx_ranges(lab: Lab) -> dict[str, Interval]:
-    """The range of each tensor of the ONNX file, for inputs in the domains that are known."""
-    assert lab.paired is not None
-    file, domains = lab.paired.file, {}
-    for link in lab.paired.inputs.links:
-        domain = lab.work.domains.get(link.source.name)
-        if domain and domain.kind in ("range", "index", "mask"):
-            domains[link.onnx.name] = Interval(domain.low, domain.high)
-    return intervals.propagate(file.graph, {port.name: port.dtype for port in file.inputs}, domains)
 
 
 def _standings(lab: Lab, theirs: dict[str, str]) -> list[InvariantSummary]:

@@ -340,7 +340,9 @@ def hypotheses(nodes: Sequence[Node], last: Node | None, clues: Clues, mended: M
         yield from itertools.islice(weight_edits(node, clues, mended), int(any(name in mended for name in node.inputs)))
     # Another op could be made to mimic the source's, so the source's own op is tried before any attribute.
     for node in nodes:
-        yield from (edit for edit in _wiring_edits(node, clues) if edit.remedy.removeprefix("making it ") in clues.source_ops)
+        yield from (
+            edit for edit in _wiring_edits(node, clues) if edit.remedy.removeprefix("making it ") in clues.source_ops
+        )
     for kind in (_attribute_edits, _constant_edits, _wiring_edits):
         for node in nodes:
             yield from kind(node, clues)

@@ -45,14 +45,24 @@ class Region:
     feeds: Tensors
 
 
-def _depths(graph: Graph, cone: Sequence[Node], right: Mapping[str, object] | set[str]) -> dict[str, int]:
-    """For the cone's tensors and the right ones at its edge, how many arithmetic ops lie since the last right one."""
+def _depths(graph: Graph, cone: Sequence[Node], right: set[str], loops: bool = True) -> dict[str, int]:
+    """For the cone's tensors and the right ones at its edge, how many arithmetic ops lie since the last right one.
+
+    Without `loops`, all of a loop counts as one op and its inner tensors are left out, as beside an ONNX LSTM.
+    """
     depths = {name: 0 for node in cone for name in node.inputs if name in right}
     for node in cone:
         if not graph.varying.isdisjoint(node.outputs):
             before = max((depths.get(name, 0) for name in node.inputs), default=0)
-            depths.update(dict.fromkeys(node.outputs, max(1, before + (node.op not in _FREE))))
-    return depths
+            depths.update(
+                dict.fromkeys(node.outputs, max(1, before + (node.op not in _FREE and (loops or not _is_inner(node)))))
+            )
+    hidden = {name for node in cone if not loops and _is_inner(node) for name in node.outputs}
+    return {name: depth for name, depth in depths.items() if name not in hidden}
+
+
+def _is_inner(node: Node) -> bool:
+    return "#" in node.name
 
 
 def _namesakes(theirs: str, ours: str) -> bool:
@@ -85,7 +95,8 @@ class Locator:
         cone = self.graph.ancestors(ends, stop=self._right)
         source_cone = self._source.graph.ancestors(source_ends, stop=self._source_right - set(source_ends))
         depths = {**dict.fromkeys(ends, 0), **_depths(self.graph, cone, self._right)}
-        source_depths = _depths(self._source.graph, source_cone, self._source_right - set(source_ends))
+        loops = any(map(_is_inner, cone))
+        source_depths = _depths(self._source.graph, source_cone, self._source_right - set(source_ends), loops)
         last = min(links, key=lambda link: depths[link.onnx.name])
         tried, found = 0, None
         for theirs, ours, value in self._candidates(cone, depths, source_depths, ends):
@@ -152,7 +163,14 @@ class Locator:
                 if max(depths[their], source_depths[our]) == level:
                     edge = not (depths[their] and source_depths[our])
                     for rank, (likeness, layout) in enumerate(self._layouts(their, our)):
-                        order = (likeness < 0, edge, not _namesakes(their, our), rank, -round(likeness, 2), depths[their])
+                        order = (
+                            likeness < 0,
+                            edge,
+                            not _namesakes(their, our),
+                            rank,
+                            -round(likeness, 2),
+                            depths[their],
+                        )
                         found.append((order, likeness > ALIKE or level <= NEAR, (their, our, layout)))
             for _, likely, pair in sorted(found, key=lambda item: item[0]):
                 if likely:

@@ -125,9 +125,7 @@ def _file_is_right(lab: Lab, trial: Trial, case: Case) -> bool:
     others = [other for other in lab.trials if other.paired is trial.paired and case in other.judgement.deviations]
     if any(agree(other.judgement.deviations[case]) for other in others):
         return True
-    return worst(trial, case)[1].score <= MAX_SHARED_SCORE and agree(
-        in_float64(lab, trial.paired, case)[0]
-    )
+    return worst(trial, case)[1].score <= MAX_SHARED_SCORE and agree(in_float64(lab, trial.paired, case)[0])
 
 
 def _note(trial: Trial, case: Case, cause: str, switch: str | None = None) -> Finding:

@@ -13,6 +13,7 @@ from xrt.checks.invariants import Invariant, Violation
 from xrt.checks.noise import Allowance, real
 from xrt.errors import Stopped
 from xrt.graphs.graph import Graph
+from xrt.lab import properties
 from xrt.lab.acquit import in_float64
 from xrt.lab.lab import Lab
 from xrt.lab.oracle import Outputs
@@ -335,6 +336,34 @@ def invariant_findings(lab: Lab) -> list[Finding]:
                 + (f", which {promise} rules out." if promise else "."),
             )
         )
+    return found
+
+
+def check_properties(lab: Lab) -> list[Finding]:
+    """Note the source's properties that every target kept, and report those that one broke."""
+    found = []
+    trials = [trial for trial in lab.trials if trial.outputs and not lab.oracle.random]
+    for twin in properties.of_source(lab.work.twins, lab.work.reference) if trials else ():
+        tested = [trial for trial in trials if twin.base in trial.outputs and twin.variant in trial.outputs]
+        # A target that agrees with the source on both cases has the property as surely as the source does.
+        broken = [t for t in tested if t.failing_case and not twin.holds(t.outputs, lab.oracle_for(t))]
+        if len(tested) == len(trials) and not any(trial.failing_case for trial in trials):
+            lab.properties.append(twin.claim)
+        if broken:
+            blamed = [f.culprit for f in lab.findings if set(f.targets) & set(map(str, broken))]
+            found.append(
+                Finding(
+                    severity=Severity.WARNING if all(trial.soft for trial in broken) else Severity.ERROR,
+                    kind=Kind.NONDETERMINISTIC if twin.claim == properties.REPEATS else Kind.INVARIANT,
+                    culprit=blamed[0] if blamed else Culprit.UNKNOWN,
+                    targets=tuple(map(str, broken)),
+                    case=twin.variant.name,
+                    message=f"In the source, {twin.claim}; in {listed(broken)}, that does not hold.",
+                )
+            )
+    shapes = [{tuple(array.shape for array in case.feeds.values()) for case in trial.outputs} for trial in trials]
+    if shapes and all(len(each) > 1 for each in shapes) and not any(t.failing_case or t.stops for t in trials):
+        lab.properties.append(properties.SIZES)
     return found
 
 

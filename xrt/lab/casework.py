@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+import itertools
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
@@ -16,6 +17,7 @@ from xrt.inputs import domains, files, generate
 from xrt.inputs.domains import Domain
 from xrt.inputs.fit import fixed_value
 from xrt.inputs.generate import NORMAL, PIXELS, SMALL, UNIT, WIDE, Generator, Sizes, Style
+from xrt.lab.properties import MASKS, REPEATS, ROWS, Twin
 from xrt.lab.subjects import Subject
 from xrt.messages import gist
 from xrt.tensors import Array, dtype_name, is_float, is_inexact, is_integer
@@ -54,6 +56,7 @@ class Casework:
     reference: dict[Case, dict[str, Array]] = field(default_factory=dict)
     companions: list[dict[str, Array]] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
+    twins: list[Twin] = field(default_factory=list)
     rejection: str | None = None
 
     @property
@@ -104,6 +107,7 @@ class Planner:
         self._reference, self._steps = source.reference(), source.steps()
         self._calls = STATE_CALLS if source.states or options.state else 1
         self._row_work = self._fixed_work = 0.0
+        self._numbers = itertools.count(len(self._given.cases) + 1)
 
     def run(self, pinned: Sizes) -> Casework:
         """`pinned` are sizes that the ONNX file has fixed. Raises `Stopped` if the source cannot run at all."""
@@ -144,15 +148,25 @@ class Planner:
     def _batched(self) -> bool:
         return any(port.shape is None or port.shape[:1] == (None,) for port in self._source.inputs)
 
-    def _try(self, sizes: Sizes, batch: int, style: Style, extreme: bool = False) -> Case | None:
-        """Add one generated case, unless the source rejects it or answers it with NaN or infinity."""
+    def _try(
+        self, sizes: Sizes, batch: int, style: Style, extreme: bool = False, lead: Case | None = None
+    ) -> Case | None:
+        """Add one generated case, unless the source rejects it. Its first row is that of `lead`, if given."""
         shapes = generate.with_batch(sizes, batch)
         calls = tuple(self._generator.draw(shapes, style) for _ in range(self._calls))
+        for feeds, leading in zip(calls, lead.calls) if lead else ():
+            for name, array in leading.items():
+                if sizes[name][:1] == (None,):
+                    feeds[name][:1] = array[:1]
+                else:
+                    feeds[name] = array
         free = [p for p in self._source.inputs if is_inexact(p.dtype) and not self.work.domains[p.name].known]
         label = style.name if free or style.special else "in range"
         sized = shape_text(max(shapes.values(), key=math.prod, default=()))
         stretched = style.stretched and any(not domain.known for domain in self.work.domains.values())
-        case = Case(f"{len(self.work.reference) + 1}: {label} {sized}", calls, extreme=extreme, stretched=stretched)
+        return self._add(Case(f"{next(self._numbers)}: {label} {sized}", calls, extreme=extreme, stretched=stretched))
+
+    def _add(self, case: Case) -> Case | None:
         try:
             outputs = self._source.run_case(self._reference, case, GUESS_SECONDS)
         except Stopped as stop:
@@ -201,8 +215,11 @@ class Planner:
             repeats = int(min(MAX_STATIC_CASES, budget // (self._row_work + self._fixed_work + 1), rows))
             plan += [(NORMAL, 1), (UNIT, 1), (PIXELS, 1)] * max(0, (repeats - len(plan)) // 3) or [(NORMAL, 1)]
         for style, batch in plan:
-            if case := self._try(sizes, batch, style) or self._try(sizes, 1, style):
+            lead = first if batched and not self.work.twins else None
+            if case := self._try(sizes, batch, style, lead=lead) or self._try(sizes, 1, style):
                 self._survey(case)
+                self.work.twins += [Twin(ROWS, first, case)] if lead and case.size > first.size else []
+        self._add_twins(first)
         if any(case.extreme for case in self.work.cases) or any(d.positive for d in self.work.domains.values()):
             for style in _POSITIVE:
                 self._try(sizes, max(2, rows // 6), style)
@@ -216,6 +233,30 @@ class Planner:
         else:  # NaN on everything is then what the model does, and targets must do the same
             self.work.reference = {dataclasses.replace(c, extreme=False): o for c, o in self.work.reference.items()}
         self._lead_with_a_batch()
+
+    def _add_twins(self, first: Case) -> None:
+        """The same call again, and one that differs only where a mask says not to look."""
+        again = Case(
+            f"{next(self._numbers)}: the first again", first.calls, extreme=first.extreme, stretched=first.stretched
+        )
+        if repeat := self._add(again):
+            self.work.twins.append(Twin(REPEATS, first, repeat))
+        masks = [
+            name for name, domain in self.work.domains.items() if domain.kind == "mask" and first.feeds[name].ndim == 2
+        ]
+        if not masks or self._calls > 1:
+            return
+        keep = first.feeds[masks[0]] != 0
+        fresh = self._generator.draw({name: array.shape for name, array in first.feeds.items()}, UNIT)
+        feeds = dict(first.feeds)
+        for name, array in feeds.items():
+            if name not in masks and array.shape[:2] == keep.shape:
+                feeds[name] = np.where(keep.reshape(keep.shape + (1,) * (array.ndim - 2)), array, fresh[name])
+        if any(not np.array_equal(feeds[name], array) for name, array in first.feeds.items()):
+            if variant := self._add(
+                Case(f"{next(self._numbers)}: the first, changed under its mask", (feeds,), extreme=first.extreme)
+            ):
+                self.work.twins.append(Twin(MASKS, first, variant, keep))
 
     def _lead_with_a_batch(self) -> None:
         """The first case goes into io.npz, so it should be an ordinary one."""

@@ -36,13 +36,13 @@ class Lab:
     unchecked: list[str] = field(default_factory=list)
     properties: list[str] = field(default_factory=list)
     depth: list[DepthPoint] = field(default_factory=list)
+    named_folder: Path | None = None
     _oracles: dict[str, Oracle] = field(default_factory=dict)
 
     @property
     def destination(self) -> Path:
-        """The run folder as the user will find it, which holds the one being written."""
-        final = self.folder.parent
-        return final.relative_to(Path.cwd()) if final.is_relative_to(Path.cwd()) else final
+        """The run folder as the user named it."""
+        return self.named_folder or self.folder.parent
 
     @property
     def alone(self) -> bool:

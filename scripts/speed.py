@@ -1,0 +1,211 @@
+"""Run xrt beside the hand-written check, and report ratios of wall time and of the process tree's peak memory.
+
+    scripts/benchmark [mlp] [resnet50] [diagnosis] [distilbert] [scaling] [large]
+
+With no argument, the first two run. distilbert needs `scripts/pretrained.py --save` first.
+"""
+
+import contextlib
+import os
+import resource
+import statistics
+import subprocess
+import sys
+import tempfile
+import time
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+import psutil
+
+ROOT = Path(__file__).resolve().parent.parent
+MODELS = ROOT / "exports" / "benchmark"
+XRT = [sys.executable, "-m", "xrt"]
+POLL_SECONDS = 0.05
+
+
+@dataclass(frozen=True)
+class Cost:
+    wall: float
+    cpu: float
+    memory: float
+    code: int
+
+
+def measure(*command: object, cache: Path | None = None) -> Cost:
+    """Memory is the peak of the summed resident sizes of the command and all its descendants."""
+    before, start, peak = resource.getrusage(resource.RUSAGE_CHILDREN), time.perf_counter(), 0
+    env = {**os.environ, **({"XRT_CACHE_DIR": str(cache)} if cache else {})}
+    process = psutil.Popen(
+        list(map(str, command)), stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL, env=env, cwd=ROOT
+    )
+    while process.poll() is None:
+        with contextlib.suppress(psutil.Error):
+            peak = max(peak, sum(member.memory_info().rss for member in [process, *process.children(recursive=True)]))
+        with contextlib.suppress(psutil.TimeoutExpired):
+            process.wait(POLL_SECONDS)
+    wall, after = time.perf_counter() - start, resource.getrusage(resource.RUSAGE_CHILDREN)
+    cpu = after.ru_utime + after.ru_stime - before.ru_utime - before.ru_stime
+    return Cost(wall, cpu, peak / 2**30, process.returncode)
+
+
+def build(name: str, path: Path) -> None:
+    """Runs in a process of its own, so that this one stays out of the measurements."""
+    import keras
+
+    keras.utils.set_random_seed(0)
+    if name == "resnet50":
+        model = keras.applications.ResNet50(weights=None)
+        for layer in model.layers:  # uncalibrated, its outputs would not depend on its inputs
+            layer.momentum = 0.0
+        model(np.random.default_rng(0).standard_normal((4, 224, 224, 3), np.float32), training=True)
+    else:
+        depth, width = map(int, name.split("-")[1:]) if "-" in name else (1, 64)
+        hidden = [
+            keras.layers.Dense(width, "tanh", kernel_initializer="orthogonal" if width < 1000 else "lecun_uniform")
+            for _ in range(depth)
+        ]
+        model = keras.Sequential([keras.Input((100,), name="x"), *hidden, keras.layers.Dense(1, "sigmoid")])
+    model.export(path, verbose=False)
+
+
+def model(name: str) -> Path:
+    if not (MODELS / name).exists():
+        subprocess.run(
+            [sys.executable, "-m", "scripts.speed", "--build", name], check=True, capture_output=True, cwd=ROOT
+        )
+    return MODELS / name
+
+
+def row(work: str, ours: float, theirs: float, unit: str, target: float) -> bool:
+    ratio = ours / theirs
+    print(f"| {work} | {ours:.2f} {unit} | {theirs:.2f} {unit} | {ratio:.2f} | {target:g} |", flush=True)
+    return ratio <= target
+
+
+def checked(path: Path, scratch: Path, *options: object, expect: int = 0) -> Cost:
+    cost = measure(*XRT, "check", path, "--out", scratch / "run", *options, cache=scratch / "cache")
+    if cost.code != expect:
+        raise SystemExit(f"xrt check {path} exited {cost.code}, not {expect}")
+    return cost
+
+
+def against_baseline(
+    name: str, title: str, scratch: Path, repeats: int, targets: tuple[float, float | None]
+) -> list[bool]:
+    path, runs = model(name), []
+    for index in range(repeats):
+        folder = scratch / f"{name}{index}"
+        runs.append(
+            (
+                measure(sys.executable, ROOT / "scripts" / "baseline.py", path),
+                checked(path, folder),
+                checked(path, folder),
+            )
+        )
+    theirs, cold, again = (statistics.median(run[which].wall for run in runs) for which in range(3))
+    met = [row(f"{title}, cold", cold, theirs, "s", targets[0]), row(f"{title}, unchanged", again, theirs, "s", 0.2)]
+    if targets[1]:
+        met.append(row(f"{title}, peak memory", runs[0][1].memory, runs[0][0].memory, "GiB", targets[1]))
+    return met
+
+
+def diagnosis(scratch: Path) -> list[bool]:
+    import onnx
+
+    import xrt
+    from scripts import faults
+
+    path = model("resnet50")
+    passing = checked(path, scratch, "--no-cache")
+    healthy = onnx.load(scratch / "run" / "model.onnx")
+    padded = [
+        n.name
+        for n in healthy.graph.node
+        if n.op_type == "Conv" and any(any(a.ints) for a in n.attribute if a.name == "pads")
+    ]
+    planted = padded[len(padded) // 2]
+    onnx.save(faults.plant(healthy, "pads", planted), scratch / "broken.onnx")
+    failing = checked(path, scratch, "--no-cache", "--onnx", scratch / "broken.onnx", expect=1)
+    finding = xrt.Report.model_validate_json((scratch / "run" / "report.json").read_text()).findings[0]
+    size = len(onnx.load(scratch / "run" / "repro" / "model.onnx").graph.node)
+    title = f"ResNet50, a fault {'located' if finding.nodes == (planted,) else 'MISSED'} and reduced to {size} nodes, against a pass"
+    return [row(title, failing.wall, passing.wall, "s", 3), finding.nodes == (planted,), size <= 5]
+
+
+def distilbert(scratch: Path) -> list[bool]:
+    """The export step alone: both sides' imports and loading are left out by timing only inside one process."""
+    script = (
+        "import sys, time, tf2onnx.convert as c, tensorflow as tf\n"
+        "from xrt.worker.export import run\nfrom xrt.worker.tf import sources\n"
+        "spec = dict(token='', form='saved-model', path=sys.argv[2], signature=None, trust=False, to=[], shapes={}, **{'from': []})\n"
+        "t = time.process_time(); tf.saved_model.load(sys.argv[2]); loading = time.process_time() - t; t = time.process_time()\n"
+        "run.export(spec, sys.argv[3], 18) if sys.argv[1] == 'xrt' else run.export_stock(['--saved-model', sys.argv[2]], sys.argv[3], 18)\n"
+        "print(time.process_time() - t - loading)"
+    )
+    arguments = [str(ROOT / "exports" / "pretrained" / "distilbert"), str(scratch / "distilbert.onnx")]
+    done = [
+        subprocess.run([sys.executable, "-c", script, side, *arguments], capture_output=True, check=True, cwd=ROOT)
+        for side in ("xrt", "stock")
+    ]
+    ours, theirs = (float(each.stdout.split()[-1]) for each in done)
+    return [row("DistilBERT, export alone, CPU time against stock", ours, theirs, "s", 0.1)]
+
+
+def scaling(scratch: Path) -> list[bool]:
+    for rows in (20_000, 200_000):
+        np.save(scratch / f"{rows}.npy", np.random.default_rng(0).standard_normal((rows, 100), np.float32))
+    pairs = {
+        "weights": [(model("mlp-2-3162"),), (model("mlp-2-10000"),)],
+        "nodes": [(model("mlp-50-32"),), (model("mlp-500-32"),)],
+        "input rows": [(model("mlp"), "--inputs", scratch / f"{rows}.npy") for rows in (20_000, 200_000)],
+    }
+    met = []
+    for what, runs in pairs.items():
+        small, large = (checked(path, scratch, "--no-cache", *options) for path, *options in runs)
+        met += [row(f"Ten times the {what}, time", large.wall, small.wall, "s", 12)]
+        met += [row(f"Ten times the {what}, memory", large.memory, small.memory, "GiB", 12)]
+    return met
+
+
+def large(scratch: Path) -> list[bool]:
+    cost = checked(model("mlp-7-10000"), scratch, "--no-cache")
+    size = (scratch / "run" / "model.onnx.data").stat().st_size / 2**30
+    return [
+        row(
+            f"A {size:.1f} GiB model in {cost.wall:.0f} s, memory against the machine's",
+            cost.memory,
+            psutil.virtual_memory().total / 2**30,
+            "GiB",
+            1,
+        )
+    ]
+
+
+WORK = {
+    "mlp": lambda scratch: against_baseline("mlp", "Two-layer MLP", scratch, 3, (0.75, None)),
+    "resnet50": lambda scratch: against_baseline("resnet50", "ResNet50 at 224 px", scratch, 1, (0.4, 0.5)),
+    "diagnosis": diagnosis,
+    "distilbert": distilbert,
+    "scaling": scaling,
+    "large": large,
+}
+
+
+def main(arguments: list[str]) -> int:
+    if arguments[:1] == ["--build"]:
+        build(arguments[1], MODELS / arguments[1])
+        return 0
+    if not set(arguments) <= set(WORK):
+        raise SystemExit(__doc__)
+    print("| Work | xrt | Against | Ratio | At most |\n|---|---|---|---|---|")
+    met = []
+    for name in arguments or ["mlp", "resnet50"]:
+        with tempfile.TemporaryDirectory(dir=MODELS.parent) as scratch:
+            met += WORK[name](Path(scratch))
+    return int(not all(met))
+
+
+if __name__ == "__main__":
+    sys.exit(main(sys.argv[1:]))
