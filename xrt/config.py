@@ -45,7 +45,7 @@ OPTION_KEYS = {
 _COMMAND_KEYS = {"jobs": _WHOLE, "scheduler": _TEXT, **dict.fromkeys(REPORTS, _PATH)}
 _PROJECT_KEYS = {**OPTION_KEYS, **_COMMAND_KEYS, "version": _WHOLE, "models": None}
 _MODEL_KEYS = {**OPTION_KEYS, "path": _PATH, "name": _TEXT, "onnx": _PATH, "accept": None}
-_SECTION = re.compile(r"""^\s*\[*\s*["']?tool["']?\s*\.\s*["']?xrt\b""", re.M | re.I)
+_SECTION = re.compile(r"""^\s*\[*\s*["']?tool["']?\s*\.\s*["']?xrt(?![\w-])""", re.M | re.I)
 
 
 @dataclass(frozen=True)
@@ -180,7 +180,7 @@ def _section(file: Path, required: bool) -> Any:
         raise UsageError(f"{file} is not valid TOML: {error}.", _toml_hint(text, str(error))) from error
     if isinstance(tools, dict) and "xrt" in tools:
         return tools["xrt"]
-    if slip := re.search(r"^\s*\[+\s*(tools?\.xrt|xrt)\b", text, re.M | re.I):
+    if slip := re.search(r"^\s*\[+\s*(tools?\.xrt|xrt)(?![\w-])", text, re.M | re.I):
         raise UsageError(f"{file} has the section [{slip[1]}].", "Spell it [tool.xrt].")
     if required:
         raise UsageError(f"{file} has no [tool.xrt] section.", "Add one, or drop --config.")

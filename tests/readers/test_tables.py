@@ -32,6 +32,7 @@ CLEAN = "a,b,c\n1.5,-2,1234.25\n0.125,5,6\n"
         'x\n"[1.5, -2, 1234.25]"\n"[0.125, 5, 6]"\n',
         "a,b,c\ncm,-,kg\n1.5,-2,1234.25\n0.125,5,6\nTotal,3,1240.25\n",
         f"```csv\n{CLEAN}```\n",
+        CLEAN.replace("a,b,c", "x,y,z"),
         "a,b,c,\n1.5,-2,1234.25,\n0.125,5,6,\n",
     ],
 )
@@ -105,3 +106,11 @@ def test_output_columns_are_stored(read):
     (case,) = read("a.csv", "a,b,c,y_0,y_1\n1,2,3,0.25,0.75\n").cases
 
     assert (case.feeds["x"].tolist(), case.stored["y"].tolist()) == ([[1, 2, 3]], [[0.25, 0.75]])
+
+
+@pytest.mark.parametrize(("header", "stored"), [("y", []), ("y:output", ["y"])])
+def test_class_labels_are_not_taken_for_the_scores_of_that_name(read, header, stored):
+    given = read("a.csv", f"a,b,c,{header}\n1,2,3,0\n4,5,6,1\n", outputs=[Port("y", "float32", (None, 1))])
+
+    assert list(given.cases[0].stored) == stored
+    assert any("looks like labels" in note for note in given.notes) == (not stored)

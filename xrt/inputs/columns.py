@@ -15,7 +15,7 @@ from xrt.errors import UsageError
 from xrt.inputs import numerals
 from xrt.inputs.wanted import Wanted
 from xrt.messages import counted, listed
-from xrt.tensors import STRING, Array, as_strings
+from xrt.tensors import STRING, Array, as_strings, is_float
 
 _NUMBERED = re.compile(r"(.+?)[\s_.:-]*\[?(\d{1,9})\]?")
 _BESIDE_FEATURES = re.compile(r"|unnamed: \d+|#|id|index|row|name|label|target|class|y", re.I)
@@ -152,11 +152,29 @@ def _array(table: Table, port: Port, indices: list[int], mark: str | None, notes
     return array.reshape(len(array), *sizes)
 
 
+def _is_one_vector(table: Table, wanted: Wanted) -> bool:
+    """Whether a header such as x,y,z names the elements of the only input, and matches a port's name by chance."""
+    port, names = wanted.only, table.names or ()
+    if port is None or not 1 < len(names) == row_width(port) or any(cell.startswith("[") for cell in table.rows[0]):
+        return False
+    return sum(found is not None and found[0] == port.name for found in (claim(n, wanted) for n in names)) == 1
+
+
+def _are_labels(table: Table, port: Port, indices: list[int]) -> bool:
+    """Training data often has classes under the name that the model gives its scores."""
+    named = len(indices) == 1 and _BESIDE_FEATURES.fullmatch(table.label(indices[0]))
+    return bool(named) and is_float(port.dtype) and all(cell.strip().isalnum() for cell in table.column(indices[0]))
+
+
 def to_arrays(table: Table, wanted: Wanted) -> dict[str, object]:
     if not table.rows:
         raise UsageError(f"{table.origin} has no rows of data.", "Add a row for each example.")
-    chosen = _named(table, wanted)
+    chosen = {} if _is_one_vector(table, wanted) else _named(table, wanted)
     every = range(len(table.rows[0]))
+    labels = [key for key, (port, indices) in chosen.items() if key != port.name and _are_labels(table, port, indices)]
+    for key in labels:
+        name = table.label(chosen.pop(key)[1][0])
+        wanted.notes.append(f"{table.origin}: {name} looks like labels. If it is the model's output, name it {key}.")
     if (port := wanted.only) and port.name not in chosen:
         free = [index for index in every if all(index not in taken for _, taken in chosen.values())]
         if features := _features(table, port, free):
