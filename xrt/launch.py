@@ -39,6 +39,7 @@ class Worker:
         self._folder, self._python, self._env, self._setup = folder, python, env, setup
         self._process: subprocess.Popen[bytes] | None = None
         self._replies: queue.SimpleQueue[bytes] = queue.SimpleQueue()
+        self._requests: queue.SimpleQueue[bytes] = queue.SimpleQueue()
         self._ready = self._closed = False
         self._lock = threading.RLock()
 
@@ -61,7 +62,7 @@ class Worker:
                 try:
                     if self._setup:
                         self._receive(START_SECONDS)
-                except Stopped:
+                except (Stopped, OSError):
                     self.stop()
                     raise
                 self._ready = True
@@ -83,9 +84,7 @@ class Worker:
         if process:
             process.kill()
             process.wait()
-            with contextlib.suppress(OSError):
-                if process.stdin:
-                    process.stdin.close()
+            self._requests.put(b"")
 
     def close(self) -> None:
         self._closed = True
@@ -93,7 +92,7 @@ class Worker:
 
     def _spawn(self) -> None:
         self.generation += 1
-        self._replies = queue.SimpleQueue()
+        self._requests, self._replies = queue.SimpleQueue(), queue.SimpleQueue()
         with self.log.open("ab") as log:
             self._process = subprocess.Popen(
                 [self._python, str(_MAIN), str(self._folder)],
@@ -103,8 +102,13 @@ class Worker:
                 env={**os.environ, **_QUIET, **self._env},
             )
         threading.Thread(target=_relay, args=(self._process.stdout, self._replies), daemon=True).start()
-        if self._setup:
-            self._send(*self._setup)
+        threading.Thread(target=_feed, args=(self._process.stdin, self._requests), daemon=True).start()
+        try:
+            if self._setup:
+                self._send(*self._setup)
+        except OSError:
+            self.stop()  # or its first reply would be awaited for ever
+            raise
 
     def _send(self, do: str, arguments: dict[str, Any]) -> None:
         with (self._folder / "request").open("wb") as file:
@@ -112,11 +116,7 @@ class Worker:
         self._write({"do": do, "arguments": packed})
 
     def _write(self, message: dict[str, Any]) -> None:
-        # A dead worker shows itself as the end of its replies.
-        with contextlib.suppress(OSError, ValueError):
-            if (process := self._process) and process.stdin:
-                process.stdin.write(json.dumps(message).encode() + b"\n")
-                process.stdin.flush()
+        self._requests.put(json.dumps(message).encode() + b"\n")
 
     def _receive(self, timeout: float) -> Any:
         process = self._process
@@ -146,6 +146,14 @@ class Worker:
         telling = [i for i, line in enumerate(lines) if "panicked at" in line or line.startswith("F0") or " F " in line]
         last = " ".join(lines[telling[0] : telling[0] + 2]) if telling else ""
         return f"its process died ({how})" + (f": {last[:300]}" if last else "")
+
+
+def _feed(stream: IO[bytes], requests: queue.SimpleQueue[bytes]) -> None:
+    """In a thread, because a frozen worker reads nothing, and a full pipe must not outlast the time-out."""
+    with contextlib.suppress(OSError), stream:  # a dead worker shows itself as the end of its replies
+        while line := requests.get():
+            stream.write(line)
+            stream.flush()
 
 
 def _relay(stream: IO[bytes], replies: queue.SimpleQueue[bytes]) -> None:

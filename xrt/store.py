@@ -13,7 +13,7 @@ import signal
 import tempfile
 import threading
 import zipfile
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from pathlib import Path
 from typing import Self
 
@@ -27,6 +27,8 @@ FORMAT = 1
 MANIFEST = "manifest.json"
 ENTRIES = ("model.onnx", "report.json", "io.npz", "fresh.onnx", "repro", "logs", "record")
 _LOCK, _STAGING, _PREVIOUS = ".xrt-lock", ".xrt-staging-", ".xrt-previous"
+# Files in a staged run that are no part of it: its lock, and the copies that tract's worker makes.
+_WORKING = (".xrt", ".bare-")
 _ELSEWHERE = "Choose another folder with --out."
 
 
@@ -34,11 +36,16 @@ def _owned(folder: Path) -> list[str]:
     try:
         manifest = json.loads((folder / MANIFEST).read_text())
         entries = [str(entry) for entry in manifest["entries"]] if "xrt_format" in manifest else None
-    except (OSError, ValueError, KeyError, TypeError):
+    except (OSError, ValueError, KeyError, TypeError, RecursionError):
         entries = None
     if entries is None:
         return []
-    return [entry for entry in entries if entry == Path(entry).name and entry not in ("", "..")] + [MANIFEST]
+    return [*_plain_names(entries), MANIFEST]
+
+
+def _plain_names(entries: Iterable[str]) -> list[str]:
+    """A list read from disk may be damaged, and must not lead outside the folder."""
+    return [e for e in entries if e == Path(e).name and e not in ("", "..") and e.isprintable()]
 
 
 def _remove(path: Path) -> None:
@@ -87,33 +94,38 @@ class RunFolder:
             raise UsageError(f"The run folder {path} cannot be written: {error.strerror}.", _ELSEWHERE) from error
 
     def commit(self) -> None:
-        fresh = sorted(entry.name for entry in self.staging.iterdir() if not entry.name.startswith("."))
+        fresh = sorted(entry.name for entry in self.staging.iterdir() if not entry.name.startswith(_WORKING))
         with self._locked(), _uninterrupted():
             self._recover()
             self._refuse_foreign(fresh)
             owned = _owned(self.path)
             kept = [entry for entry in owned if entry not in fresh and self._holds_input(entry)]
             (self.staging / MANIFEST).write_text(json.dumps({"xrt_format": FORMAT, "entries": fresh + kept}, indent=2))
-            previous = self.path / _PREVIOUS
-            previous.mkdir()
-            # From here until it is removed, this list lets `_recover` undo a swap that was cut short.
-            (previous / ".incoming").write_text(json.dumps({"old": owned, "new": [*fresh, MANIFEST]}))
-            for entry in owned:
-                if entry not in kept and os.path.lexists(self.path / entry):
-                    (self.path / entry).rename(previous / entry)
-            for entry in [*fresh, MANIFEST]:
-                (self.staging / entry).rename(self.path / entry)
-            (previous / ".incoming").unlink()
-            shutil.rmtree(previous)
+            try:
+                self._swap([entry for entry in owned if entry not in kept], [*fresh, MANIFEST])
+            finally:
+                self._recover()
         self._made = []
+
+    def _swap(self, old: list[str], new: list[str]) -> None:
+        previous = self.path / _PREVIOUS
+        previous.mkdir()
+        # From here until it is removed, this list lets `_recover` undo a swap that was cut short.
+        (previous / ".incoming").write_text(json.dumps({"old": old, "new": new}))
+        for entry in old:
+            if os.path.lexists(self.path / entry):
+                (self.path / entry).rename(previous / entry)
+        for entry in new:
+            (self.staging / entry).rename(self.path / entry)
+        (previous / ".incoming").unlink()
 
     def close(self) -> None:
         self._alive.release()
         shutil.rmtree(self.staging, ignore_errors=True)
         # A check that never finished leaves no empty folder behind.
-        if self._made and {entry.name for entry in self.path.iterdir()} <= {_LOCK}:
-            (self.path / _LOCK).unlink(missing_ok=True)
-            with contextlib.suppress(OSError):
+        with contextlib.suppress(OSError):
+            if self._made and {entry.name for entry in self.path.iterdir()} <= {_LOCK}:
+                (self.path / _LOCK).unlink(missing_ok=True)
                 for folder in self._made:
                     folder.rmdir()
 
@@ -140,12 +152,14 @@ class RunFolder:
     def _recover(self) -> None:
         previous = self.path / _PREVIOUS
         if (previous / ".incoming").exists():
-            with contextlib.suppress(ValueError):  # cut short while it was written, so nothing has moved
+            with contextlib.suppress(
+                ValueError, KeyError, TypeError
+            ):  # cut short while it was written, so nothing has moved
                 swap = json.loads((previous / ".incoming").read_text())
-                for entry in swap["new"]:
+                for entry in _plain_names(swap["new"]):
                     if entry not in swap["old"] or os.path.lexists(previous / entry):
                         _remove(self.path / entry)
-                for entry in swap["old"]:
+                for entry in _plain_names(swap["old"]):
                     if os.path.lexists(previous / entry):
                         (previous / entry).rename(self.path / entry)
         _remove(previous)

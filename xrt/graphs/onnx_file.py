@@ -16,7 +16,9 @@ from google.protobuf.message import DecodeError
 from onnx import helper, numpy_helper
 
 from xrt.cases import Port
+from xrt.errors import UsageError
 from xrt.graphs.graph import Constant, Graph, Node
+from xrt.store import ENTRIES, MANIFEST
 from xrt.tensors import STRING, Array, as_strings, dtype_name
 
 # Axes, shapes, thresholds and biases stay inside the light model.
@@ -114,11 +116,18 @@ def data_files(model: onnx.ModelProto, path: Path) -> list[str]:
             raise Unreadable(f"keeps its weights in {name!r}, outside its own folder, which ONNX forbids")
         if not (path.parent / name).is_file():
             raise Unreadable(f"keeps its weights in the external data file {name}, which is missing")
+        if (path.parent / name).is_symlink():
+            raise Unreadable(f"keeps its weights in {name}, a symbolic link, which ONNX refuses to follow")
     return found
 
 
 def copy_with_data(path: Path, files: list[str], folder: Path) -> None:
     for name in files:
+        if Path(name).parts[0] in (*ENTRIES, MANIFEST):
+            raise UsageError(
+                f"{path} keeps its weights in {name}, a name that a run folder needs for itself.",
+                "Save the model with another name for its external data.",
+            )
         (folder / name).parent.mkdir(parents=True, exist_ok=True)
         shutil.copyfile(path.parent / name, folder / name)
 
@@ -138,7 +147,9 @@ class OnnxModel:
             with (folder / _WEIGHTS).open("wb") as data:
                 for tensor in all_tensors(model.graph):
                     _move_out(tensor, origin, data)
-        except (ValueError, TypeError, KeyError, onnx.checker.ValidationError) as error:
+        except onnx.checker.ValidationError as error:
+            raise Unreadable(f"has external data that ONNX refuses to read ({str(error).rstrip('.')})") from error
+        except (ValueError, TypeError, KeyError, OverflowError) as error:
             raise Unreadable(f"has a damaged or truncated weight, {tensor.name}") from error
         _name_nodes(model.graph)
         _sort_nodes(model.graph)
@@ -203,6 +214,8 @@ class OnnxModel:
 
 
 def _move_out(tensor: onnx.TensorProto, origin: Path, data: Any) -> None:
+    if any(size < 0 for size in tensor.dims):  # NumPy would read -1 as "the rest"
+        raise ValueError(tensor.dims)
     copy = tensor
     if external := location(tensor):
         copy = onnx.TensorProto()

@@ -5,6 +5,8 @@ A runtime is a module with `load(graph, options)`, which returns an object with 
 
 from __future__ import annotations
 
+import contextlib
+import errno
 import faulthandler
 import importlib
 import itertools
@@ -19,6 +21,7 @@ from xrt.errors import Stopped, UsageError
 from xrt.tensors import Tensors, pack, unpack
 
 _PACKAGE = os.path.dirname(os.path.dirname(os.path.abspath(__file__)))
+_FULL = (errno.ENOSPC, errno.EFBIG, errno.EDQUOT)
 _loaded: dict[int, Any] = {}
 _handles = itertools.count()
 
@@ -59,7 +62,8 @@ def serve(requests: BinaryIO, replies: BinaryIO, scratch: str) -> None:
         try:
             reply = {"result": _answer(request, scratch)}
         except (Exception, SystemExit) as error:
-            traceback.print_exc()
+            with contextlib.suppress(OSError):  # the log may be on a full disk
+                traceback.print_exc()
             reply = {"error": _describe(error)}
         if not request.get("quiet"):
             replies.write(json.dumps(reply).encode() + b"\n")
@@ -95,6 +99,10 @@ def _describe(error: BaseException) -> dict[str, Any]:
     ours = traceback.extract_tb(error.__traceback__)[-1].filename.startswith(_PACKAGE + os.sep)
     if isinstance(error, OSError) and (ours or error.errno is not None):
         return {"status": "system", "errno": error.errno, "message": error.strerror or str(error)}
+    # A library reports a full disk in its own words, and must not be blamed for it.
+    full = next((code for code in _FULL if os.strerror(code) in str(error)), None)
+    if full or (isinstance(error, OSError) and " requested and " in str(error)):  # NumPy's short write
+        return {"status": "system", "errno": full or errno.ENOSPC, "message": os.strerror(full or errno.ENOSPC)}
     if ours and isinstance(error, ModuleNotFoundError):
         return {"status": "absent", "message": f"{error.name} is not installed"}
     # A runtime must not be blamed for a slip in the code that drives it.
