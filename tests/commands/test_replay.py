@@ -174,6 +174,15 @@ def test_a_check_that_proved_nothing_proves_nothing_again(check, replay, tmp_pat
     assert replay(check(constant).models[0].folder).verdict is Verdict.INCONCLUSIVE
 
 
+def test_a_finding_that_the_check_accepted_stays_accepted(check, replay, tmp_path):
+    constant = saved_onnx(tmp_path / "zero.onnx", "zero (float[N, 4] x) => (float[N, 4] y) { y = Sub(x, x) }")
+    run = check(constant, accepted=[{"kind": "no-signal", "culprit": "model", "reason": "a stub"}]).models[0].folder
+
+    report = replay(run)
+
+    assert (report.verdict, [f.accepted for f in report.findings if f.accepted]) == (Verdict.PASS, ["a stub"])
+
+
 def test_it_says_what_changed_in_the_environment(run, replay):
     rewrite(run, lambda document: document["environment"]["versions"].update(tract="0.1.0"))
 

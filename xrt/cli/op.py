@@ -35,7 +35,7 @@ def op(
     value: flags.Value = None,
     seed: flags.Seed = None,
     on: Annotated[list[str] | None, _ON] = None,
-    strict: flags.Strict = False,
+    strict: flags.Strict = None,
     atol: flags.Atol = None,
     rtol: flags.Rtol = None,
     timeout: flags.Timeout = None,

@@ -35,7 +35,7 @@ def replay(
     map: flags.Map = None,
     state: flags.State = None,
     on: Annotated[list[str] | None, _ON] = None,
-    strict: flags.Strict = False,
+    strict: flags.Strict = None,
     atol: flags.Atol = None,
     rtol: flags.Rtol = None,
     timeout: flags.Timeout = None,
@@ -47,7 +47,7 @@ def replay(
     markdown: flags.Markdown = None,
 ) -> None:
     """Run a finished check's cases again, with no TensorFlow."""
-    options = given_options(dict(locals()))
+    options = given_options(dict(locals())) | ({} if strict is None else {"strict": strict})
     from xrt.replay.run import replay_run
     from xrt.store import ENTRIES, MANIFEST
 

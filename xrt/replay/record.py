@@ -20,7 +20,7 @@ from xrt.store import ENTRIES
 
 EXPORT = "model.onnx"
 # The options that decide how the recorded cases are judged.
-OPTIONS = ("on", "shape", "map", "state", "only_inputs", "strict", "atol", "rtol", "seed")
+OPTIONS = ("on", "shape", "map", "state", "only_inputs", "strict", "atol", "rtol", "seed", "accepted")
 
 
 def _graph(graph: Graph) -> dict[str, Any]:

@@ -7,7 +7,7 @@ import json
 from pathlib import Path
 from typing import Any
 
-from xrt import environment, forms, summary
+from xrt import accept, environment, forms, summary
 from xrt.checks.graph import narrowest_float, storage_unit
 from xrt.errors import Stopped, UsageError
 from xrt.judging import run_and_judge
@@ -56,7 +56,7 @@ def replay_run(folder: StrPath, workers: Workers, progress: Progress = lambda _:
             lab=lab,
             runs=stopped,
         )
-        return work.finish(report)
+        return work.finish(accept.apply(report, options))
 
 
 def _options(recording: Recording, given: dict[str, Any]) -> Options:
