@@ -32,7 +32,7 @@ def run_and_judge(lab: Lab, roster: Roster, installed: Sequence[Plugin]) -> None
         assess.compare_weights(lab)
     lab.findings += assess.source_findings(lab)
     wrong = [trial for trial in lab.trials if trial.failing_case and not trial.soft]
-    if not wrong:
+    if not wrong or lab.bench.options.accepted:  # an accepted fault must not leave an empty pass
         assess.check_signal(lab)
     agreed = not any(trial.paired is lab.paired for trial in wrong)
     weights = assess.weight_findings(lab, agreed, has_signal=not any(f.inconclusive for f in lab.findings))

@@ -4,10 +4,18 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 from enum import IntEnum, StrEnum
+from typing import TypeVar
 
-from pydantic import BaseModel, ConfigDict, Field
+from pydantic import BaseModel, ConfigDict, Field, field_validator
 
 SCHEMA = 1
+T = TypeVar("T")
+
+
+def encodable(value: T) -> T:
+    if isinstance(value, str) and not value.isascii():
+        return value.encode("utf-8", "backslashreplace").decode()  # type: ignore[return-value]
+    return value
 
 
 class Verdict(StrEnum):
@@ -65,6 +73,14 @@ class Status(StrEnum):
 
 
 class Record(BaseModel):
+    @field_validator("*")
+    @classmethod
+    def _encodable(cls, value: object) -> object:
+        """A file name that is not UTF-8 reaches Python with surrogates, which no report format can hold."""
+        if isinstance(value, tuple):
+            return tuple(map(encodable, value))
+        return encodable(value)
+
     # Without "strings", infinity would be written as null.
     model_config = ConfigDict(frozen=True, ser_json_inf_nan="strings", populate_by_name=True, serialize_by_alias=True)
 

@@ -24,6 +24,7 @@ from xrt.records import (
     Severity,
     Status,
     Verdict,
+    encodable,
     exit_code_of,
     verdict_of,
 )
@@ -70,6 +71,7 @@ def build(
     lab: Lab | None = None,
     runs: Sequence[Run] = (),
 ) -> Report:
+    name = encodable(name)
     runs = [*runs, *(run_record(lab, trial) for trial in lab.trials)] if lab else list(runs)
     findings = [finding.model_copy(update={"model": name}) for finding in root_cause_first(findings)]
     verdict = verdict_of(findings, runs, strict)

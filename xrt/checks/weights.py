@@ -175,9 +175,28 @@ def _close(ours: Array, theirs: Array) -> Array:
         return np.asarray(np.abs(ours - theirs) <= _FOLD_ERROR * np.abs(ours) + 2.0**-126)
 
 
+def _in_any_order(ours: Array, theirs: Array) -> tuple[str, str] | None:
+    """A recurrent layer's gates are stored in another order, which no transpose gives."""
+    if (dtype := _rounding(ours, theirs)) and np.array_equal(
+        np.sort(ours.astype(numpy_dtype(dtype)).astype(np.float32), None), np.sort(theirs, None)
+    ):
+        return "rounded", f"rounded to {dtype}"
+    telling = np.unique(ours[ours != np.rint(ours)])
+    # Weights on a coarse grid share values by chance, and then few of them are distinct.
+    if telling.size > 0.9 * ours.size and (kept := int(np.isin(telling, theirs).sum())) > 0.7 * telling.size:
+        return (
+            ("altered", f"altered in {telling.size - kept:,} of {ours.size:,} elements")
+            if kept < telling.size
+            else None
+        )
+    return None
+
+
 def _classify(source: str, file: str, layout: Array, stored: Array, likeness: float) -> Difference | None:
     ours, theirs = layout.astype(np.float32), stored.reshape(layout.shape).astype(np.float32)
     plain = ours.reshape(stored.shape)
+    if likeness < _RELATED and (reordered := _in_any_order(ours, theirs)):
+        return Difference(source, file, *reordered)
     for scaled in (False, True):
         expected = _unscaled(ours, theirs) if scaled else ours
         wrong = ~_close(expected, theirs)

@@ -72,12 +72,12 @@ def find_cause(
     attrs = [value for node in region.source_nodes for value in node.attrs.values()]
     start = min((locator.graph.position[node] for node in region.nodes), default=0)
     earlier = [name for node in locator.graph.nodes[:start] for name in node.outputs if name in locator.matches]
-    neighbours = [*earlier[-MAX_NEIGHBOURS:], *locator.graph.inputs]
+    neighbours = [name for name in [*earlier[-MAX_NEIGHBOURS:], *locator.graph.inputs] if name not in graph.producer]
     own = {name: part.model.weight(name) for name in graph.constants}
     clues = Clues(values, own, {**constants, **derived}, attrs, [node.op for node in region.source_nodes], neighbours)
     last = graph.source_of(region.tensor)
     for edit in itertools.islice(hypotheses(nodes, last, clues, mended), MAX_HYPOTHESES):
-        feeds = {**{name: values[name] for name in neighbours if name not in graph.producer}, **part.feeds}
+        feeds = {**{name: values[name] for name in neighbours}, **part.feeds}
         results = locator.run(edit.applied(part.model), feeds, [region.tensor])
         if results and taps.score(region.source_tensor, results[region.tensor], region.value) <= 1:
             return edit

@@ -147,14 +147,15 @@ def export_faults(lab: Lab, paired: Paired, case: Case, **engine: object) -> Ite
 def _depth(lab: Lab, before: Locator, after: Locator, taps: Taps, faulty: Sequence[str | None]) -> list[DepthPoint]:
     """The mended run shows which tensors are pairs; the scores are those of the file as it is."""
     scores: dict[str, float] = {}
-    for node in after.graph.nodes:
+    matches = {**after.matches, **before.matches}
+    for node in before.graph.nodes:
         for name in node.outputs:
-            for match in after.matches.get(name, ())[:1]:
+            for match in matches.get(name, ())[:1] if name in before.matches else matches.get(name, ())[-1:]:
                 maker = taps.graph.producer.get(match.source)
                 if maker and name in before.taps.values and (layer := layer_of(lab.source, maker)):
                     value = match.layout(taps.values[match.source])
                     scores[layer] = taps.score(match.source, before.taps.values[name], value)
-    scores.update({layer: float("inf") for layer in faulty if layer and layer not in scores})
+    scores.update({layer: float("inf") for layer in faulty if layer and scores.get(layer, 0) <= 1})
     return [DepthPoint(layer=layer, score=score, faulty=layer in faulty) for layer, score in scores.items()]
 
 
@@ -182,11 +183,14 @@ def _describe(
     layer = (
         named if named in layers and not lost else layers[0] if layers else layer_of(source, maker) if maker else None
     )
-    where, ops = place(layer, ours or nodes), listed(node.op for node in ours)
+    where, ops = place(layer, ours or nodes), listed((node.op for node in ours), 5)
     why = None
     if edit:
         message = f"In {where}, {nodes[0].op} {edit.fault}."
         why = f"{edit.remedy} restores agreement"
+    elif lost and len(set(layers)) > 1:
+        message = f"What the layers {listed(layers, 4)} compute is missing."
+        why = f"putting their result into {origin(region.tensor)} restores agreement"
     elif lost and ours:
         message = f"{where[0].upper()}{where[1:]} lost its {ops}."
         why = f"applying the source's {ops} to {origin(region.tensor)} restores agreement"

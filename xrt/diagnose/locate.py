@@ -198,7 +198,9 @@ class Locator:
                 for each in layouts(wanted.shape, actual.shape)
             ]
             best = max(scored, key=lambda item: item[0])
-            return [best] if best[0] > ALIKE else [item for item in scored if item[1].keeps_axes][:3] or scored[:1]
+            usual = [item for item in scored if item[1].keeps_axes][:3] or scored[:1]
+            # Smooth images correlate well with their own transpose, so an unusual layout must be clearly better.
+            return [best] if best[0] > max(ALIKE, usual[0][0] + 0.2) else usual[: 1 if usual[0][0] > ALIKE else 3]
         # Wrong pads or strides change the size, so the source's tensor is tried as it is, and channels first.
         rank = wanted.ndim
         perms = (

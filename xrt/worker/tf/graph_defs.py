@@ -110,8 +110,11 @@ def freeze_file(spec: dict[str, Any]) -> Frozen:
     if not ends or not (inputs or spec["from"]):
         raise UsageError(f"{path} is not a frozen TensorFlow graph with inputs and outputs.", _COPY_AGAIN)
     outputs = [(Port(f"{node.name}:0", tf.as_dtype(code).name, None), f"{node.name}:0") for node, code in ends]
-    frozen = Freezer(graph_def).freeze({port.name: port.name for port in inputs}, inputs, outputs, whole=False)
-    specs = static_specs(frozen)
+    try:
+        frozen = Freezer(graph_def).freeze({port.name: port.name for port in inputs}, inputs, outputs, whole=False)
+        specs = static_specs(frozen)
+    except (KeyError, AttributeError, IndexError, TypeError) as error:
+        raise UsageError(f"{path} is damaged: its nodes do not fit together ({error}).", _COPY_AGAIN) from error
     frozen.outputs = [Port.of(port.name, specs[port.name]) for port in frozen.outputs]
     return frozen
 
