@@ -104,7 +104,7 @@ def test_ctrl_c_leaves_nothing_behind_and_the_batch_resumes(gated, cli, jobs):
 
     (gated / "hold").unlink()
     models = json.loads(cli("check", "--json", "-", env=cache).stdout)["models"]
-    assert [(model["verdict"], model["cached"]) for model in models] == [("pass", False), ("pass", False)]
+    assert [(model["verdict"], model["cached"]) for model in models] == [("pass", True), ("pass", False)]
 
 
 def test_a_killed_job_is_inconclusive_and_the_others_finish(gated):

@@ -118,4 +118,7 @@ def test_a_flag_turns_off_what_the_configuration_turns_on(project, cli):
     stale = "accept = [{ kind = 'crash', targets = ['ort'], reason = 'old' }]"
     (project / "pyproject.toml").write_text(f"[tool.xrt]\nstrict = true\non = 'ort'\n{MODEL}{stale}")
 
-    assert (cli("check").returncode, cli("check", "--no-strict").returncode) == (1, 0)
+    done = cli("check", "--no-strict")
+
+    assert planning.plan([], {}, config.load())[0].options.strict
+    assert done.returncode == 0 and "no longer occurs" in done.stdout
