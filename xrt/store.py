@@ -152,9 +152,8 @@ class RunFolder:
     def _recover(self) -> None:
         previous = self.path / _PREVIOUS
         if (previous / ".incoming").exists():
-            with contextlib.suppress(
-                ValueError, KeyError, TypeError
-            ):  # cut short while it was written, so nothing has moved
+            # A list that cannot be read was cut short while it was written, so nothing has moved.
+            with contextlib.suppress(ValueError, KeyError, TypeError):
                 swap = json.loads((previous / ".incoming").read_text())
                 for entry in _plain_names(swap["new"]):
                     if entry not in swap["old"] or os.path.lexists(previous / entry):

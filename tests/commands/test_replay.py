@@ -74,6 +74,7 @@ def test_a_moved_run_passes_with_the_same_cases_and_is_left_intact(run, replay, 
     assert [(each.target, each.status) for each in report.runs] == [("ort", Status.OK), ("tract", Status.OK)]
     assert list(report.models[0].cases) == then["models"][0]["cases"]
     assert [i.text for i in report.models[0].invariants] == [i["text"] for i in then["models"][0]["invariants"]]
+    assert list(report.models[0].properties) == then["models"][0]["properties"]
     assert snapshot(run) == before
     assert json.loads((tmp_path / "replayed" / "report.json").read_text())["verdict"] == "pass"
 

@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from xrt.cases import Case
 from xrt.checks.noise import Allowance
 from xrt.checks.pairing import Side
 from xrt.graphs import onnx_file
@@ -47,11 +48,10 @@ def _allowance(allowance: Allowance) -> dict[str, Any]:
     }
 
 
-def _allowances(lab: Lab) -> list[dict[str, Any]]:
+def _allowances(lab: Lab, numbers: Mapping[Case, int]) -> list[dict[str, Any]]:
     """Those that took probes. The first is a few float steps, which a replay works out for itself."""
     if lab.bench.options.tolerance:
         return []
-    numbers = {case: number for number, case in enumerate(lab.work.cases)}
     return [
         {"unit": unit, "case": numbers[case], "stage": stage, "outputs": {k: _allowance(a) for k, a in found.items()}}
         for unit in dict.fromkeys([None, lab.unit])
@@ -114,6 +114,7 @@ def _option(value: Any) -> Any:
 def write(lab: Lab) -> None:
     """Called once a check has been judged."""
     source, work = lab.source, lab.work
+    numbers = {case: number for number, case in enumerate(work.cases)}
     scopes = {node.name: source.layers.of(node.name) for node in source.graph.walk()}
     document = {
         "options": {name: _option(getattr(lab.bench.options, name)) for name in OPTIONS},
@@ -130,11 +131,16 @@ def write(lab: Lab) -> None:
         "file": _file(lab),
         "cases": [vars(case) for case in work.cases],
         "reference": list(work.reference.values()),
+        "twins": [
+            {**vars(twin), "base": numbers[twin.base], "variant": numbers[twin.variant]}
+            for twin in work.twins
+            if twin.base in numbers and twin.variant in numbers
+        ],
         "companions": work.companions,
         "domains": {name: vars(domain) for name, domain in work.domains.items()},
         "coverage": work.coverage.summary(source.layers).model_dump(mode="json"),
         "invariants": [vars(invariant) for invariant in lab.invariants],
-        "allowances": _allowances(lab),
+        "allowances": _allowances(lab, numbers),
         "random": sorted(lab.oracle.random),
         "findings": [f.model_dump(mode="json") for f in lab.findings if f.kind is Kind.NONDETERMINISTIC],
     }

@@ -16,6 +16,7 @@ from xrt.checks.noise import Allowance
 from xrt.checks.weights import Difference, WeightReport
 from xrt.graphs.graph import Constant, Graph
 from xrt.inputs.domains import Domain
+from xrt.lab.properties import Twin
 from xrt.records import CoverageSummary, Environment, Finding
 from xrt.replay import archive
 from xrt.tensors import Array
@@ -50,6 +51,7 @@ class Recording:
     carry: dict[str, str]
     file: RecordedFile | None
     reference: dict[Case, dict[str, Array]]
+    twins: list[Twin]
     companions: list[dict[str, Array]]
     domains: dict[str, Domain]
     coverage: CoverageSummary
@@ -99,6 +101,7 @@ def _recording(plain: Mapping[str, Any]) -> Recording:
         carry=source["carry"],
         file=_file(plain["file"]) if plain["file"] else None,
         reference=dict(zip(cases, plain["reference"], strict=True)),
+        twins=[_restore(Twin, {**t, "base": cases[t["base"]], "variant": cases[t["variant"]]}) for t in plain["twins"]],
         companions=plain["companions"],
         domains={name: _restore(Domain, domain) for name, domain in plain["domains"].items()},
         coverage=CoverageSummary.model_validate(plain["coverage"]),

@@ -109,6 +109,7 @@ class _Replay:
         self._original = files.Original(run, recording, bench)
         self._same = False
         work = Casework(RecordedCoverage(recording), recording.domains, recording.reference, recording.companions)
+        work.twins = recording.twins
         oracle = RecordedOracle(source, recording, Gauge(self._gauge, self._original.usable))
         self.lab = Lab(bench, source, staging, Environment(), Obtained(), work, oracle, invariants=recording.invariants)
 
@@ -177,6 +178,9 @@ class _Replay:
         """A file that agreed with the reference, and has not changed, is not what is wrong now."""
         numeric = finding.kind in (Kind.MISMATCH, Kind.INVARIANT, Kind.CANNOT_RUN, Kind.CRASH)
         proved = self._same and self._recording.file is not None and self._recording.file.proved
+        if not proved and finding.kind is Kind.MISMATCH and finding.culprit is Culprit.EXPORT:
+            advice = "to find the layer at fault, run `xrt check MODEL --onnx FILE` where TensorFlow is installed"
+            return finding.model_copy(update={"next": advice})
         if not (proved and numeric and finding.culprit in (Culprit.EXPORT, Culprit.UNKNOWN)):
             return finding
         culprits = {trial.target.culprit for trial in self.lab.trials if str(trial) in finding.targets}
