@@ -116,10 +116,12 @@ def test_the_error_of_the_stepped_file_is_not_taken_for_noise(run, replay):
 
 
 def test_a_failed_check_fails_again_and_a_mended_file_passes(source, check, replay, tmp_path):
-    failed = check(source, onnx=mlp(tmp_path / "broken.onnx", "Identity"), on=["ort"], diagnosis_time=0)
+    failed = check(source, onnx=mlp(tmp_path / "broken.onnx", "Identity"), on=["ort"])
     run = failed.models[0].folder
 
-    assert replay(run, diagnosis_time=0).verdict is Verdict.FAIL
+    again = replay(run)
+    assert (again.verdict, again.findings[0].message) == (Verdict.FAIL, failed.findings[0].message)
+    assert "Sigmoid" in again.findings[0].ops
     mended = replay(run, onnx=mlp(tmp_path / "mended.onnx"))
     assert (mended.verdict, [each.target for each in mended.runs]) == (Verdict.PASS, ["ort"])
 

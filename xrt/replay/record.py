@@ -15,7 +15,7 @@ from xrt.graphs import onnx_file
 from xrt.graphs.graph import Graph
 from xrt.lab.lab import Lab
 from xrt.lab.paired import Paired
-from xrt.records import Culprit, Kind, Severity
+from xrt.records import Culprit, Finding, Kind, Severity
 from xrt.replay import archive
 from xrt.store import ENTRIES
 
@@ -85,6 +85,13 @@ def _data_files(path: Path) -> list[str]:
         return []
 
 
+def _explains_the_file(lab: Lab, finding: Finding) -> bool:
+    """Whether it says why the file gives wrong values, which only a check can find out."""
+    on_file = any(trial.paired is lab.paired and str(trial) in finding.targets for trial in lab.trials)
+    wrong = finding.kind in (Kind.MISMATCH, Kind.STATE, Kind.WEIGHTS) and finding.severity is Severity.ERROR
+    return on_file and wrong and finding.culprit in (Culprit.EXPORT, Culprit.TENSORFLOW)
+
+
 def _file(lab: Lab) -> dict[str, Any] | None:
     if not (lab.folder / EXPORT).exists():
         return None
@@ -100,6 +107,7 @@ def _file(lab: Lab) -> dict[str, Any] | None:
         "proved": agreed and not doubted,
         "unit": lab.unit,
         "findings": [finding.model_dump(mode="json") for finding in lab.obtained.findings],
+        "diagnosis": [finding.model_dump(mode="json") for finding in lab.findings if _explains_the_file(lab, finding)],
         "states": [{key: state[key] for key in ("input", "output")} for state in lab.obtained.states],
         "pairing": paired and {"inputs": _side(paired.inputs), "outputs": _side(paired.outputs)},
         "weights": report

@@ -34,6 +34,7 @@ class RecordedFile:
     proved: bool
     unit: str | None
     findings: list[Finding]
+    diagnosis: list[Finding]
     states: list[dict[str, Any]]
     pairing: dict[str, Any] | None
     weights: WeightReport | None
@@ -77,10 +78,10 @@ def _file(plain: Mapping[str, Any]) -> RecordedFile:
     weights = plain["weights"]
     if weights:
         weights = WeightReport(**{**weights, "differences": [_restore(Difference, d) for d in weights["differences"]]})
-    findings = [Finding.model_validate(finding) for finding in plain["findings"]]
+    findings = {key: [Finding.model_validate(each) for each in plain[key]] for key in ("findings", "diagnosis")}
     if outside := [name for name in plain["checksums"] if Path(name).is_absolute() or ".." in Path(name).parts]:
         raise ValueError(outside)
-    return RecordedFile(**{**plain, "weights": weights, "findings": findings})
+    return RecordedFile(**{**plain, "weights": weights, **findings})
 
 
 def _recording(plain: Mapping[str, Any]) -> Recording:

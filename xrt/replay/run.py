@@ -22,7 +22,7 @@ from xrt.messages import gist, listed
 from xrt.options import Options, StrPath
 from xrt.pipeline import Progress, default_folder
 from xrt.records import Culprit, Environment, Finding, Kind, Report, Run, Severity, Status
-from xrt.replay import changes, files
+from xrt.replay import blame, changes, files
 from xrt.replay.oracle import Gauge, RecordedOracle
 from xrt.replay.record import EXPORT
 from xrt.replay.recording import Recording, read
@@ -134,7 +134,7 @@ class _Replay:
             if lab.paired:
                 lab.findings += [*lab.paired.findings(lab.unit, lab.bench.options.shape), *recording.findings]
                 run_and_judge(lab, Roster.of(lab.bench.options.on, source_is_onnx=True), [])
-                lab.findings = [self._with_fair_blame(finding) for finding in lab.findings] + self._doubts()
+                lab.findings = blame.with_hindsight(lab, recording.file if self._same else None) + self._doubts()
         except Stopped as stop:
             status = Status.TIMEOUT if stop.status == "timeout" else Status.ABSENT
             stopped = [Run(target="the replay", status=status, detail=gist(stop.message))]
@@ -173,22 +173,6 @@ class _Replay:
         lab.paired.settle(telling, lab.work.reference[telling])
         if storage_unit(graph) is None and storage_unit(file.graph) != narrowest_float(graph):
             lab.unit = storage_unit(file.graph)
-
-    def _with_fair_blame(self, finding: Finding) -> Finding:
-        """A file that agreed with the reference, and has not changed, is not what is wrong now."""
-        numeric = finding.kind in (Kind.MISMATCH, Kind.INVARIANT, Kind.CANNOT_RUN, Kind.CRASH)
-        proved = self._same and self._recording.file is not None and self._recording.file.proved
-        if not proved and finding.kind is Kind.MISMATCH and finding.culprit is Culprit.EXPORT:
-            advice = "to find the layer at fault, run `xrt check MODEL --onnx FILE` where TensorFlow is installed"
-            return finding.model_copy(update={"next": advice})
-        if not (proved and numeric and finding.culprit in (Culprit.EXPORT, Culprit.UNKNOWN)):
-            return finding
-        culprits = {trial.target.culprit for trial in self.lab.trials if str(trial) in finding.targets}
-        if finding.culprit is Culprit.UNKNOWN and len(culprits) != 1:
-            return finding
-        why = "this same file agreed with the reference when it was checked"
-        culprit = culprits.pop() if len(culprits) == 1 else Culprit.UNKNOWN
-        return finding.model_copy(update={"culprit": culprit, "why": why, "next": None})
 
     def _doubts(self) -> list[Finding]:
         lab = self.lab
