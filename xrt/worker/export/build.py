@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+import contextlib
 import copy
 import dataclasses
 import functools
-from collections.abc import Sequence
+import gc
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 from xrt.worker.export import attach, direct, folding, weights
@@ -23,6 +25,19 @@ def _private_copy(frozen: Frozen) -> Frozen:
     return dataclasses.replace(frozen, steps=steps, constants=dict(frozen.constants))
 
 
+@contextlib.contextmanager
+def _no_collection() -> Iterator[None]:
+    """The converter makes millions of small objects, and each collection also walks all of TensorFlow's."""
+    enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if enabled:
+            gc.enable()
+
+
+@_no_collection()
 def build(frozen: Frozen, opset: int, mendings: Sequence[Mending]) -> Converted:
     mendings = [mending for mending in mendings if mending.since <= opset]
     draft = Draft(_private_copy(frozen), opset, functools.partial(build, opset=opset, mendings=mendings))
@@ -42,4 +57,5 @@ def build(frozen: Frozen, opset: int, mendings: Sequence[Mending]) -> Converted:
         folding.fold(model.graph, converted.constants)
         applied.update(mending.name for mending in mendings if mending.after and mending.after(converted))
     direct.insert_bodies(converted, draft.bodies)
+    folding.share(model.graph, converted.constants)
     return converted

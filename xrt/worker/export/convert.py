@@ -15,6 +15,7 @@ from tf2onnx import optimizer, tf_loader, tfonnx
 
 from xrt.tensors import Array
 from xrt.worker.export import blockers
+from xrt.worker.export.optimise import optimise
 from xrt.worker.tf.frozen import Emitted, Frozen
 
 
@@ -63,6 +64,6 @@ def convert(
         optimised = None
         # The careful mode copies the graph before each pass, so it is kept for when a pass raises.
         with contextlib.suppress(Exception):
-            optimised = optimizer.optimize_graph(converted, catch_errors=False)
+            optimised = optimise(converted)
         converted = optimised or optimizer.optimize_graph(build(), catch_errors=True)
     return converted.make_model("exported by xrt"), weights, blocked

@@ -11,7 +11,7 @@ import onnx
 from onnx import helper
 
 from xrt.tensors import Array
-from xrt.worker.export.attach import attributes, count_readers
+from xrt.worker.export.attach import all_nodes, attributes, count_readers
 from xrt.worker.export.weights import LARGE_BYTES
 
 
@@ -53,6 +53,21 @@ def fold(graph: onnx.GraphProto, constants: dict[str, Array]) -> None:
         kept.append(node)
     del graph.node[:]
     graph.node.extend(kept)
+
+
+def share(graph: onnx.GraphProto, constants: dict[str, Array]) -> None:
+    """Make the nodes that read equal weights read one copy."""
+    readers = count_readers(graph)
+    alike: dict[Any, list[str]] = {}
+    first = {}
+    for name, value in constants.items():
+        if readers[name] and value.nbytes > LARGE_BYTES and value.dtype != object:
+            others = alike.setdefault((value.shape, value.dtype, value.flat[:: value.size // 16 + 1].tobytes()), [])
+            first[name] = next((other for other in others if np.array_equal(constants[other], value)), name)
+            if first[name] == name:
+                others.append(name)
+    for node in all_nodes(graph):
+        node.input[:] = [first.get(name, name) for name in node.input]
 
 
 def _compute(node: onnx.NodeProto, constants: dict[str, Array], readers: Counter[str]) -> bool:
