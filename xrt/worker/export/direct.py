@@ -22,7 +22,7 @@ def onnx_node(op: str, inputs: Sequence[Any], outputs: Sequence[Any], **attrs: A
     """`outputs` are TensorSpecs. An input of None is an optional one left out."""
     token = _MARK + json.dumps([op, [tensor is not None for tensor in inputs], attrs])
     given = [tensor for tensor in inputs if tensor is not None]
-    results = tf.raw_ops.PyFunc(input=given, token=token, Tout=[spec.dtype for spec in outputs])
+    results = tf.raw_ops.PyFunc(input=given, token=token, Tout=[spec.dtype for spec in outputs], name=op)
     return [tf.ensure_shape(result, spec.shape) for result, spec in zip(results, outputs)]
 
 

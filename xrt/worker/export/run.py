@@ -9,7 +9,7 @@ import onnx
 from xrt.worker.export import attach, blockers, stock
 from xrt.worker.export.build import build
 from xrt.worker.export.convert import state_ports
-from xrt.worker.export.mendings import MENDINGS
+from xrt.worker.export.mendings import FROM_FREEZING, MENDINGS
 from xrt.worker.tf import sources
 from xrt.worker.tf.cut import cut
 from xrt.worker.tf.frozen import Frozen
@@ -29,6 +29,10 @@ def export(spec: dict[str, Any], path: str, opset: int, mend: bool = True, part:
     frozen = sources.get(spec).frozen
     frozen = (cut(frozen, part[0], part[1], {}) if part else frozen).pruned()
     converted = build(frozen, opset, MENDINGS if mend else [])
+    if converted.blockers and converted.applied - {m.name for m in FROM_FREEZING}:
+        # A mending must never be what keeps a model from converting.
+        plain = build(frozen, opset, FROM_FREEZING)
+        converted = converted if plain.blockers else plain
     _declare_outputs(converted.model, frozen)
     attach.save(converted.model, converted.constants, path)
     states = [

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import contextlib
+import functools
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -53,9 +55,11 @@ def replacing(
         parts = {}
         for _, step in found:
             site = Site(draft, step)
-            parts[id(step)] = trace(draft, step, lambda *x, site=site: write(site, *x), step.inputs, step.outputs)
+            # A formula that TensorFlow rejects for this dtype or rank leaves the op to tf2onnx.
+            with contextlib.suppress(TypeError, ValueError):
+                parts[id(step)] = trace(draft, step, functools.partial(write, site), step.inputs, step.outputs)
         substitute([steps for steps, _ in found], parts)
-        return bool(found)
+        return bool(parts)
 
     return hook
 

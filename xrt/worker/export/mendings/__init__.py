@@ -38,10 +38,11 @@ from xrt.worker.export.mendings import (
     where,
 )
 
+# These two only report what freezing did, so they hold even where no other is applied.
+FROM_FREEZING = [state.MENDING, compiled_calls.MENDING]
 # Loops come before ops, so that a body is mended once, as a graph of its own.
 MENDINGS = [
-    state.MENDING,
-    compiled_calls.MENDING,
+    *FROM_FREEZING,
     recurrent.MENDING,
     layer_norm.MENDING,
     erfc.MENDING,

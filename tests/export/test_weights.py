@@ -1,0 +1,95 @@
+"""The weights stay out of the converter, yet the file comes out as folded as a stock one."""
+
+import importlib
+
+import numpy as np
+import onnx
+import onnxruntime
+import pytest
+import tensorflow as tf
+from tf2onnx import optimizer
+
+from tests.export.conftest import normal
+from xrt.worker.export import attach, convert, optimise
+from xrt.worker.export.build import build
+from xrt.worker.export.mendings import MENDINGS
+from xrt.worker.tf.freeze import freeze_function
+from xrt.worker.tf.frozen import Port
+
+
+def exported(function, x, path):
+    """The file's ops, once it has been seen to agree with `function`."""
+    spec = tf.TensorSpec(x.shape)
+    traced = tf.function(function, autograph=False).get_concrete_function(spec)
+    converted = build(freeze_function(traced, [Port.of("x", spec)], [Port.of("y", traced.outputs[0])]), 18, MENDINGS)
+    attach.save(converted.model, converted.constants, str(path))
+    (y,) = onnxruntime.InferenceSession(path, providers=["CPUExecutionProvider"]).run(None, {"x": x})
+    np.testing.assert_allclose(y, function(x), rtol=1e-4, atol=1e-4)
+    return [node.op_type for node in converted.model.graph.node]
+
+
+@pytest.mark.parametrize("package", ["keras", "tf_keras"])
+def test_batch_norm_and_layout_are_folded_into_convolutions(package, tmp_path):
+    keras = importlib.import_module(package)
+    layers = keras.layers
+    stack = [layers.Conv2D(32, 3), layers.BatchNormalization(), layers.ReLU(), layers.DepthwiseConv2D(7)]
+    model = keras.Sequential([keras.Input((12, 12, 8)), *stack, layers.BatchNormalization()])
+    rng = np.random.default_rng(0)
+    model.set_weights([rng.uniform(0.01, 0.3, weight.shape) for weight in model.get_weights()])
+
+    ops = exported(model, normal(2, 12, 12, 8), tmp_path / "model.onnx")
+
+    assert ops == ["Transpose", "Conv", "Relu", "Conv", "Transpose"]
+
+
+def test_what_is_computed_from_weights_alone_is_stored(tmp_path):
+    kernel = tf.Variable(normal(64, 64))
+
+    assert exported(lambda x: x @ tf.nn.l2_normalize(kernel, 0), normal(2, 64), tmp_path / "model.onnx") == ["MatMul"]
+
+
+def test_equal_weights_are_stored_once(tmp_path):
+    first, second = tf.Variable(normal(64, 64)), tf.Variable(normal(64, 64))
+    exported(lambda x: tf.tanh(x @ first) @ second, normal(2, 64), tmp_path / "model.onnx")
+
+    assert (tmp_path / "model.onnx").stat().st_size < 1.1 * 64 * 64 * 4
+
+
+def test_weights_that_do_not_fit_a_protobuf_go_to_a_data_file(tmp_path, monkeypatch):
+    monkeypatch.setattr(attach, "EXTERNAL_ABOVE_BYTES", 100_000)
+    first, second = tf.Variable(normal(130, 200)), tf.Variable(normal(200, 130))
+    path = tmp_path / "model.onnx"
+    exported(lambda x: tf.tanh(x @ first / 10) @ second, normal(2, 130), path)
+
+    onnx.checker.check_model(path, full_check=True)
+    assert path.stat().st_size < 2000
+    assert (tmp_path / "model.onnx.data").stat().st_size >= 2 * 130 * 200 * 4
+
+
+def residual(blocks):
+    kernels = [tf.Variable(normal(3, 3, 4, 4) / (9 + index)) for index in range(blocks)]
+
+    def function(x):
+        for kernel in kernels:
+            x = x + tf.nn.relu(tf.nn.conv2d(x, kernel, 1, "SAME"))
+        return x
+
+    return function
+
+
+def test_the_work_of_moving_transposes_grows_with_the_graph(tmp_path, monkeypatch):
+    visits, handle = [], optimise._Transposes._handle_nhwc_tranpose
+    monkeypatch.setattr(optimise._Transposes, "_handle_nhwc_tranpose", lambda *a: visits.append(1) or handle(*a))
+    counts = []
+    for blocks in (4, 40):
+        visits.clear()
+        assert exported(residual(blocks), normal(1, 5, 5, 4), tmp_path / "model.onnx").count("Transpose") <= 3
+        counts.append(len(visits))
+
+    assert 0 < counts[1] <= 12 * counts[0]
+
+
+def test_a_fast_pass_that_raises_falls_back_to_the_public_optimiser(tmp_path, monkeypatch):
+    monkeypatch.setattr(convert, "optimise", lambda graph: optimizer.renamed_in_a_later_release(graph))
+
+    assert exported(residual(4), normal(1, 5, 5, 4), tmp_path / "model.onnx").count("Transpose") <= 3
