@@ -60,7 +60,7 @@ def test_other_cells_fail_stock_and_become_scans(package, tmp_path, both):
         return [
             kinds.GRU(3, return_sequences=True)(kinds.Masking()(x)),
             kinds.LSTM(3, activation="relu")(x),
-            kinds.ConvLSTM1D(2, 3, padding="same")(kinds.Reshape((5, 4, 1))(x)),
+            kinds.ConvLSTM1D(2, 3, padding="same", return_sequences=True)(kinds.Reshape((5, 4, 1))(x)),
         ]
 
     stock, mended = both(save(package, tmp_path, layers, shape=(5, 4)), {"x": padded(3, 5)})

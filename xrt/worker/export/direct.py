@@ -70,6 +70,12 @@ def insert_bodies(outer: Converted, bodies: dict[str, Converted]) -> None:
         del graph.input[count:], node.input[count:]
         for reader in all_nodes(graph):
             reader.input[:] = [names.get(name, name) for name in reader.input]
+        # tract adds the sequence axis to a scanned output for all its readers, so each output must have none.
+        for value in graph.output:
+            graph.node.append(
+                onnx.helper.make_node("Identity", [value.name], [f"{value.name}/out"], f"{value.name}/out")
+            )
+            value.name += "/out"
         for part in all_graphs(graph):
             del part.value_info[:]
         # Each conversion numbers its unknown sizes anew, so the same name need not be the same size.
