@@ -13,7 +13,19 @@ from pathlib import Path
 import xrt
 from scripts import faults, planting
 
-MODELS = "mlp cnn unet transformer lstm gru resnet mobilenet vision_transformer wavenet resnet18".split()
+MODELS = [
+    "mlp",
+    "cnn",
+    "unet",
+    "transformer",
+    "lstm",
+    "gru",
+    "resnet",
+    "mobilenet",
+    "vision_transformer",
+    "wavenet",
+    "resnet18",
+]
 NEAR = 3
 # A finding that lists many nodes has not located anything, however near one of them is.
 MOST_NODES = 3

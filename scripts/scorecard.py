@@ -25,11 +25,38 @@ import xrt
 from scripts import planting
 
 RESULTS = planting.EXPORTS / "scorecard"
-SMALL = """
-    mlp mlp_batch_norm cnn lenet unet feature_pyramid transformer causal_decoder lstm bidirectional_tagger gru
-    simple_rnn resnet densenet mobilenet squeeze_excite inception xception vision_transformer convnext autoencoder
-    generator text_cnn masked_bag wavenet video_cnn two_towers wide_and_deep mixer group_norm_cnn
-""".split()
+SMALL = [
+    "mlp",
+    "mlp_batch_norm",
+    "cnn",
+    "lenet",
+    "unet",
+    "feature_pyramid",
+    "transformer",
+    "causal_decoder",
+    "lstm",
+    "bidirectional_tagger",
+    "gru",
+    "simple_rnn",
+    "resnet",
+    "densenet",
+    "mobilenet",
+    "squeeze_excite",
+    "inception",
+    "xception",
+    "vision_transformer",
+    "convnext",
+    "autoencoder",
+    "generator",
+    "text_cnn",
+    "masked_bag",
+    "wavenet",
+    "video_cnn",
+    "two_towers",
+    "wide_and_deep",
+    "mixer",
+    "group_norm_cnn",
+]
 PRETRAINED = ["resnet18", "minilm"]
 HALVES = {"calibration": (SMALL + PRETRAINED)[::2], "reporting": (SMALL + PRETRAINED)[1::2]}
 # The smallest architectures have fewer places to plant a fault than this.

@@ -4,8 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from xrt.checks import intervals, invariants
-from xrt.checks.intervals import Interval
+from xrt.checks import invariants
 from xrt.lab.assess import breaches
 from xrt.lab.lab import Lab
 from xrt.lab.outcomes import run_record

@@ -160,13 +160,15 @@ class Locator:
         for level in range(1, MAX_DEPTH + 1):
             found = []
             for their, our in itertools.product(theirs, ours):
-                if max(depths[their], source_depths[our]) == level:
-                    edge = not (depths[their] and source_depths[our])
+                # After a lost branch, the true pair is near on one side only, and its names may tell.
+                named, both = _namesakes(their, our), (depths[their], source_depths[our])
+                if level == (max(min(both), 1) if named and any(both) else max(both)):
+                    edge = level < NEAR and not all(both) and not named
                     for rank, (likeness, layout) in enumerate(self._layouts(their, our)):
                         order = (
                             likeness < 0,
                             edge,
-                            not _namesakes(their, our),
+                            not named,
                             rank,
                             -round(likeness, 2),
                             depths[their],

@@ -23,6 +23,7 @@ from xrt.worker.tf.steps import TfSteps
 # Bookkeeping that says nothing of where the arithmetic ran.
 _PLUMBING = {"Const", "Identity", "IdentityN", "NoOp", "ReadVariableOp", "Placeholder"}
 _PLUMBING |= {"_Arg", "_Retval", "_Send", "_Recv", "_HostSend", "_HostRecv", "_DeviceArg", "_DeviceRetval"}
+_PLUMBING |= {"_EagerConst", "Shape", "Reshape", "ExpandDims", "Squeeze", "StopGradient"}
 
 
 def _find_device(device: str) -> str:

@@ -1,0 +1,152 @@
+"""Faults that plain random inputs miss, converted files, and a seeded slice of the scorecard."""
+
+import numpy as np
+import onnx
+import pytest
+from keras import layers
+from onnx import numpy_helper
+
+from scripts import faults, planting, zoo
+from tests.builders import export_of, saved_keras, saved_onnx
+from tests.conftest import EXAMPLES
+
+
+def first(model, op):
+    return next(node.name for node in model.graph.node if node.op_type == op)
+
+
+def caught_by_outputs(check, source, broken, tmp_path, **options):
+    onnx.save(broken, tmp_path / "broken.onnx")
+    report = check(source, onnx=tmp_path / "broken.onnx", diagnosis_time=0, **options)
+    assert report.verdict == "fail"
+    assert not next(run for run in report.runs if run.target == "ort").agrees
+    return report
+
+
+def test_one_zeroed_row_of_20000(check, tmp_path):
+    def bag(x):
+        return layers.Dense(2)(layers.GlobalAveragePooling1D()(layers.Embedding(20_000, 8)(x)))
+
+    source = saved_keras(tmp_path / "m.keras", bag, (16,), "int32")
+    healthy = check(source)
+    model = onnx.load(export_of(healthy))
+    table = next(tensor for tensor in model.graph.initializer if tensor.dims[:1] == [20_000])
+    rows = numpy_helper.to_array(table).copy()
+    rows[13_579] = 0
+    table.CopyFrom(numpy_helper.from_array(rows, table.name))
+
+    assert (healthy.verdict, healthy.models[0].coverage.counts["table rows"]) == ("pass", (20_000, 20_000))
+    assert any("zeroed in 8 of" in f.message for f in caught_by_outputs(check, source, model, tmp_path).findings)
+
+
+def test_a_lost_cap_that_only_large_inputs_reach(check, tmp_path):
+    source = saved_keras(tmp_path / "m.keras", lambda x: layers.Dense(2)(layers.Dense(8, "relu6")(x * 0.002)), (6,))
+    healthy = check(source)
+    model = onnx.load(export_of(healthy))
+
+    assert (healthy.verdict, healthy.models[0].coverage.untested) == ("pass", ())
+    caught_by_outputs(check, source, faults.plant(model, "lost_cap", first(model, "Clip")), tmp_path)
+    assert "Relu6 above 6" in check(source, range={"x": (0, 1)}).models[0].coverage.text
+
+
+def test_a_mean_across_the_batch_breaks_a_property(check, tmp_path):
+    source = saved_keras(tmp_path / "m.keras", lambda x: layers.GlobalAveragePooling1D()(layers.Dense(3)(x)), (5, 4))
+    model = onnx.load(export_of(check(source)))
+    node = next(node.name for node in model.graph.node if node.op_type in ("ReduceMean", "GlobalAveragePool"))
+
+    report = caught_by_outputs(check, source, faults.plant(model, "batch_mean", node), tmp_path)
+
+    assert any("rows of a batch are independent" in finding.message for finding in report.findings)
+
+
+def test_a_range_that_the_file_does_not_guarantee_is_searched(check, tmp_path):
+    signature = "g (float[N,4] x) => (float[N,4] y) "
+    weights = {"k": np.float32(1e-7), "low": np.float32(-1), "high": np.float32(1)}
+    source = saved_onnx(tmp_path / "a.onnx", signature + "{ s = Mul(x, k)\n y = Clip(s, low, high) }", **weights)
+    other = onnx.load(saved_onnx(tmp_path / "b.onnx", signature + "{ y = Mul(x, k) }", k=weights["k"]))
+
+    report = caught_by_outputs(check, source, other, tmp_path)
+
+    assert report.findings[0].case.startswith("searched") and report.models[0].invariants[0].standing == "violated"
+    within = check(source, onnx=tmp_path / "b.onnx", range={"x": (0, 255)})
+    assert (within.verdict, within.models[0].invariants[0].standing) == ("pass", "proved")
+
+
+@pytest.mark.parametrize("op", ["Softplus", "LogSoftmax", "Relu"])
+def test_what_only_extreme_inputs_show_is_a_warning_with_its_culprit(check, tmp_path, op):
+    model = saved_onnx(tmp_path / "m.onnx", f"g (float[N,4] x) => (float[N,4] y) {{ y = {op}(x) }}")
+
+    thorough = check(model, thorough=True)
+
+    finding = thorough.findings[0]
+    assert (thorough.verdict, finding.severity, finding.culprit, finding.ops) == ("pass", "warning", "tract", (op,))
+    assert check(model, diagnosis_time=0).verdict == "pass"
+    assert check(model, thorough=True, strict=True, diagnosis_time=0).verdict == "fail"
+
+
+@pytest.fixture(scope="module")
+def classifier(tmp_path_factory, workers):
+    import xrt
+
+    folder = tmp_path_factory.mktemp("classifier")
+    source = saved_keras(folder / "m.keras", lambda x: layers.Dense(10)(layers.Dense(64, "relu")(x)), (32,))
+    return source, export_of(xrt.export(source, workers=workers, out=folder / "run"))
+
+
+def to_half(source, target):
+    from onnxruntime.transformers.float16 import convert_float_to_float16
+
+    onnx.save(convert_float_to_float16(onnx.load(source), keep_io_types=True), target)
+
+
+def to_int8(source, target):
+    from onnxruntime.quantization import quantize_dynamic
+
+    quantize_dynamic(source, target)
+
+
+@pytest.mark.parametrize("convert", [to_half, to_int8])
+def test_a_converted_file_is_judged_in_its_own_unit(check, classifier, tmp_path, convert):
+    source, export = classifier
+    convert(export, tmp_path / "right.onnx")
+    model = onnx.load(export)
+    onnx.save(faults.plant(model, "lost_activation", first(model, "Relu")), tmp_path / "wrong.onnx")
+    convert(tmp_path / "wrong.onnx", tmp_path / "wrong.onnx")
+
+    right, wrong = (
+        check(source, onnx=tmp_path / name, on=["ort"], diagnosis_time=0) for name in ("right.onnx", "wrong.onnx")
+    )
+
+    comparison = right.runs[0].outputs[0]
+    assert (right.verdict, wrong.verdict) == ("pass", "fail")
+    assert 0.999 < comparison.cosine < 1 and comparison.top1 > 0.9
+
+
+def test_two_checkpoints_that_agree_on_dead_inputs_are_still_told_apart(check, tmp_path):
+    def dead(x):
+        return layers.Dense(3, "softmax", use_bias=False)(layers.Dense(8, use_bias=False)(layers.ReLU()(x - 1e9)))
+
+    first_model, second = (saved_keras(tmp_path / f"{seed}.keras", dead, (4,), seed=seed) for seed in (0, 1))
+
+    report = check(first_model, onnx=export_of(check(second, on=["ort"])), diagnosis_time=0)
+
+    assert (report.verdict, report.findings[0].kind) == ("fail", "weights") and "stale" in report.findings[0].message
+
+
+@pytest.mark.parametrize("name", ["squeeze_excite", "text_cnn", "mixer"])
+def test_a_slice_of_the_scorecard(check, tmp_path, name):
+    source = zoo.save(name, tmp_path / "m.keras", seed=7)
+    healthy = check(source)
+
+    planted = planting.silent_faults(healthy, 5, 7, tmp_path / "broken.onnx")
+    verdicts = {fault.kind: check(source, onnx=tmp_path / "broken.onnx", diagnosis_time=0).verdict for fault in planted}
+
+    assert healthy.verdict == "pass"
+    assert list(verdicts.values()) == ["fail"] * 5, verdicts
+
+
+def test_masked_positions_are_varied(check):
+    assert (
+        "masked positions do not matter"
+        in check(EXAMPLES / "masked_transformer.keras", on=["ort"]).models[0].properties
+    )

@@ -1,0 +1,153 @@
+"""Healthy models that break simpler pass rules, each beside a twin with a small real fault."""
+
+import keras
+import numpy as np
+import onnx
+import pytest
+import tensorflow as tf
+from keras import layers
+from onnx import numpy_helper
+
+from tests.builders import export_of, saved_function, saved_keras
+
+rng = np.random.default_rng(0)
+
+
+def normal(*shape, scale=1.0):
+    return (rng.standard_normal(shape) * scale).astype(np.float32)
+
+
+W, V, BIG = normal(8, 16), normal(16, 1), normal(8, 4096)
+
+
+def distances(x):
+    squares = tf.reduce_sum(x * x, 1, keepdims=True)
+    return squares - 2 * tf.matmul(x, x, transpose_b=True) + tf.transpose(squares)
+
+
+def near_tie(x):
+    scores = tf.concat([x, x], 1) @ np.stack([W[:2].ravel()[:16], np.roll(W[:2].ravel()[:16], 8)], 1)
+    return {"label": tf.argmax(scores, 1), "scores": scores}
+
+
+# Each is a function, its input's shape, the user's data, and whether it may be too noisy to prove anything.
+HEALTHY = {
+    "sigmoid tail": (tf.sigmoid, [None, 5], np.float32([[-17.5, -19, -14, 0, 3]]), False),
+    "rare events": (lambda x: tf.sigmoid(tf.tanh(x @ W) @ V * 0.3 - 12), [None, 8], None, True),
+    "gelu at 100x": (lambda x: tf.nn.gelu(x @ W), [None, 8], normal(16, 8, scale=100), False),
+    "confident softmax": (lambda x: tf.nn.softmax(x @ W * 20), [None, 8], normal(64, 8), False),
+    "pixel scaling": (lambda x: x / 255 * 2 - 1, [None, 256], np.arange(256, dtype=np.float32)[None], False),
+    "pairwise distances": (distances, [16, 32], normal(16, 32) + 3, False),
+    "bilinear 300 to 227": (lambda x: tf.image.resize(x, (227, 227)), [1, 300, 300, 1], None, False),
+    "long sum": (lambda x: tf.reduce_sum(x, 1), [None, 65536], rng.random((3, 65536), np.float32), True),
+    "mean of a constant image": (
+        lambda x: tf.reduce_mean(x, (1, 2)),
+        [None, 224, 224, 1],
+        np.full((2, 224, 224, 1), 0.7, np.float32),
+        True,
+    ),
+    "saturated sigmoids": (lambda x: tf.reduce_sum(tf.sigmoid(x @ BIG - 25), 1) + x[:, 0], [None, 8], None, False),
+    "exp": (tf.exp, [2], np.float32([25.05214, 27.186777]), False),
+    "argmax near a tie": (near_tie, [32, 8], None, False),
+    "unsorted top-k": (lambda x: tf.math.top_k(x, 5, sorted=False).values, [16], None, False),
+}
+
+
+@pytest.mark.parametrize("name", HEALTHY)
+def test_a_healthy_model_passes(check, tmp_path, name):
+    function, shape, data, may_be_wide = HEALTHY[name]
+
+    report = check(saved_function(tmp_path / "m", function, x=shape), inputs=[] if data is None else [{"x": data}])
+
+    assert report.verdict in ("pass", "inconclusive")[: 1 + may_be_wide], report.models[0].headline
+    assert all(run.agrees for run in report.runs)
+
+
+def test_exp_passes_on_two_fixed_values_though_a_step_there_is_65536(check, tmp_path):
+    report = check(saved_function(tmp_path / "m", tf.exp, x=[2]), value={"x": (25.05214, 27.186777)})
+
+    assert (report.verdict, report.models[0].cases) == ("pass", ("--value",))
+
+
+@pytest.mark.parametrize("layer", [layers.LSTM, layers.GRU])
+def test_recurrent_layers_pass_on_huge_inputs(check, tmp_path, layer):
+    model = saved_keras(tmp_path / "m.keras", lambda x: layer(6)(x), (5, 4))
+
+    assert check(model, inputs=[{"x": normal(8, 5, 4, scale=100)}]).verdict == "pass"
+
+
+def altered(report, path, change):
+    model = onnx.load(export_of(report))
+    tensor = max(model.graph.initializer, key=lambda tensor: np.prod(tensor.dims))
+    tensor.CopyFrom(numpy_helper.from_array(change(numpy_helper.to_array(tensor).copy()), tensor.name))
+    onnx.save(model, path)
+    return path
+
+
+def test_mixed_precision_is_not_failed_and_a_five_percent_error_is(check, tmp_path):
+    def mixed(x):
+        return layers.Dense(4, dtype="float32")(layers.Dense(16, "relu", dtype="mixed_float16")(x))
+
+    model = saved_keras(tmp_path / "m.keras", mixed, (8,))
+    healthy = check(model)
+
+    assert healthy.verdict != "fail" and all(run.agrees for run in healthy.runs)
+    assert (
+        check(
+            model, onnx=altered(healthy, tmp_path / "off.onnx", lambda w: w * w.dtype.type(1.05)), diagnosis_time=0
+        ).verdict
+        == "fail"
+    )
+
+
+def test_a_zeroed_small_column_is_not_hidden_by_large_ones(check, tmp_path):
+    model = saved_function(tmp_path / "m", lambda x: x @ (W[:, :4] * np.float32([1e6, 1e6, 1e6, 1e-3])), x=[None, 8])
+    healthy = check(model)
+
+    broken = check(
+        model, onnx=altered(healthy, tmp_path / "off.onnx", lambda w: w * np.float32([1, 1, 1, 0])), diagnosis_time=0
+    )
+
+    assert healthy.verdict == "pass"
+    assert [run.agrees for run in broken.runs] == [True, False, False]
+
+
+def test_a_one_sided_bias_is_acquitted_only_by_replaying_each_op(check, tmp_path):
+    model = saved_function(tmp_path / "m", lambda x: tf.reduce_sum(tf.sigmoid(tf.tile(x, (1, 8192))), 1), x=[None, 1])
+
+    report = check(
+        model, inputs=[{"x": np.float32([[-30], [-25], [0.5], [-1]])}], only_inputs=True, on=["ort", "tract"]
+    )
+
+    assert report.verdict == "pass"
+    assert [(f.kind, f.severity, f.targets) for f in report.findings] == [("precision", "note", ("tract",))]
+
+
+def test_a_model_that_ignores_its_inputs_is_inconclusive(check, tmp_path):
+    def faded(x):
+        for _ in range(3):
+            x = layers.Dense(
+                8, "relu", use_bias=False, kernel_initializer=keras.initializers.RandomNormal(stddev=1e-6)
+            )(x)
+        return layers.Dense(10, "softmax", use_bias=False)(x)
+
+    report = check(saved_keras(tmp_path / "m.keras", faded, (8,)))
+
+    assert (report.exit_code, report.findings[0].kind) == (3, "no-signal")
+    assert "is 0.1 for every input" in report.models[0].headline
+
+
+def test_an_allowance_that_swamps_the_signal_is_inconclusive(check, tmp_path):
+    report = check(saved_function(tmp_path / "m", lambda x: tf.tanh(x @ W) + 1e6, x=[None, 8]))
+
+    assert (report.verdict, report.findings[0].kind) == ("inconclusive", "no-signal")
+
+
+def test_a_random_model_is_inconclusive_and_says_why(check, tmp_path):
+    report = check(saved_function(tmp_path / "m", lambda x: tf.nn.dropout(x, 0.5, seed=3), x=[2, 32]))
+
+    assert (report.verdict, report.findings[0].kind, report.findings[0].ops) == (
+        "inconclusive",
+        "nondeterministic",
+        ("RandomUniform",),
+    )
