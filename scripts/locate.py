@@ -13,19 +13,9 @@ from pathlib import Path
 import xrt
 from scripts import faults, planting
 
-MODELS = [
-    "mlp",
-    "cnn",
-    "unet",
-    "transformer",
-    "lstm",
-    "gru",
-    "resnet",
-    "mobilenet",
-    "vision_transformer",
-    "wavenet",
-    "resnet18",
-]
+MODELS = """
+    mlp cnn unet transformer lstm gru resnet mobilenet vision_transformer wavenet resnet18
+""".split()
 NEAR = 3
 # A finding that lists many nodes has not located anything, however near one of them is.
 MOST_NODES = 3

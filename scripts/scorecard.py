@@ -25,38 +25,11 @@ import xrt
 from scripts import planting
 
 RESULTS = planting.EXPORTS / "scorecard"
-SMALL = [
-    "mlp",
-    "mlp_batch_norm",
-    "cnn",
-    "lenet",
-    "unet",
-    "feature_pyramid",
-    "transformer",
-    "causal_decoder",
-    "lstm",
-    "bidirectional_tagger",
-    "gru",
-    "simple_rnn",
-    "resnet",
-    "densenet",
-    "mobilenet",
-    "squeeze_excite",
-    "inception",
-    "xception",
-    "vision_transformer",
-    "convnext",
-    "autoencoder",
-    "generator",
-    "text_cnn",
-    "masked_bag",
-    "wavenet",
-    "video_cnn",
-    "two_towers",
-    "wide_and_deep",
-    "mixer",
-    "group_norm_cnn",
-]
+SMALL = """
+    mlp mlp_batch_norm cnn lenet unet feature_pyramid transformer causal_decoder lstm bidirectional_tagger gru
+    simple_rnn resnet densenet mobilenet squeeze_excite inception xception vision_transformer convnext autoencoder
+    generator text_cnn masked_bag wavenet video_cnn two_towers wide_and_deep mixer group_norm_cnn
+""".split()
 PRETRAINED = ["resnet18", "minilm"]
 HALVES = {"calibration": (SMALL + PRETRAINED)[::2], "reporting": (SMALL + PRETRAINED)[1::2]}
 # The smallest architectures have fewer places to plant a fault than this.
@@ -165,18 +138,16 @@ def summarise(half: str) -> bool:
         return f"| {rule} | {caught} ({caught / len(planted):.1%}) | {sum(map(alarm, healthy))} |"
 
     unsure = sum(row["verdict"] == "inconclusive" for row in healthy)
-    print(
-        f"\nThe {half} half: {len(files)} architectures, {len(planted)} faults, {len(healthy)} healthy exports ({unsure} inconclusive).\n"
-    )
+    print(f"\nThe {half} half: {len(files)} architectures, {len(planted)} faults, ", end="")
+    print(f"{len(healthy)} healthy exports ({unsure} inconclusive).\n")
     print("| Rule | Faults caught | False alarms |\n|---|---|---|")
     print(line("xrt", lambda row: row["verdict"] == "fail"))
     print(line("xrt, by outputs alone", lambda row: row["by_outputs"]))
     print("\n".join(line(rule, lambda row, rule=rule: rule in row["alarms"]) for rule in RULES))
     for row in rows:
         if row["verdict"] != ("fail" if "fault" in row else "pass") and "refused" not in row:
-            print(
-                f"- {row['model']}, {row.get('healthy') or (row['fault'], row['node'], row['seed'])}: {row['verdict']}: {row['headline']}"
-            )
+            what = row.get("healthy") or (row["fault"], row["node"], row["seed"])
+            print(f"- {row['model']}, {what}: {row['verdict']}: {row['headline']}")
     print("Left out as refused:", dict(collections.Counter(row["refused"] for row in rows if "refused" in row)))
     missed = sum(row["verdict"] != "fail" for row in planted)
     return (
@@ -206,7 +177,8 @@ def main() -> int:
                 (RESULTS / f"{name}.json").unlink()
                 raise
             shutil.rmtree(Path(scratch) / "own")
-    return int(not all([summarise(half) for half in halves]))
+    met = [summarise(half) for half in halves]
+    return int(not all(met))
 
 
 if __name__ == "__main__":

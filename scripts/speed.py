@@ -130,26 +130,35 @@ def diagnosis(scratch: Path) -> list[bool]:
     failing = checked(path, scratch, "--no-cache", "--onnx", scratch / "broken.onnx", expect=1)
     finding = xrt.Report.model_validate_json((scratch / "run" / "report.json").read_text()).findings[0]
     size = len(onnx.load(scratch / "run" / "repro" / "model.onnx").graph.node)
-    title = f"ResNet50, a fault {'located' if finding.nodes == (planted,) else 'MISSED'} and reduced to {size} nodes, against a pass"
+    outcome = "located" if finding.nodes == (planted,) else "MISSED"
+    title = f"ResNet50, a fault {outcome} and reduced to {size} nodes, against a pass"
     return [row(title, failing.wall, passing.wall, "s", 3), finding.nodes == (planted,), size <= 5]
 
 
+def time_export(side: str, path: str, target: str) -> float:
+    """CPU seconds of one export, without the imports and the loading that both sides share."""
+    import tensorflow as tf
+    import tf2onnx.convert  # noqa: F401
+
+    from xrt.worker.export import run
+
+    start = time.process_time()
+    tf.saved_model.load(path)
+    loaded = time.process_time()
+    if side == "xrt":
+        plain = {"signature": None, "trust": False, "from": [], "to": [], "shapes": {}}
+        run.export({"token": "", "form": "saved-model", "path": path, **plain}, target, 18)
+    else:
+        run.export_stock(["--saved-model", path], target, 18)
+    return time.process_time() - loaded - (loaded - start)
+
+
 def distilbert(scratch: Path) -> list[bool]:
-    """The export step alone: both sides' imports and loading are left out by timing only inside one process."""
-    script = (
-        "import sys, time, tf2onnx.convert as c, tensorflow as tf\n"
-        "from xrt.worker.export import run\nfrom xrt.worker.tf import sources\n"
-        "spec = dict(token='', form='saved-model', path=sys.argv[2], signature=None, trust=False, to=[], shapes={}, **{'from': []})\n"
-        "t = time.process_time(); tf.saved_model.load(sys.argv[2]); loading = time.process_time() - t; t = time.process_time()\n"
-        "run.export(spec, sys.argv[3], 18) if sys.argv[1] == 'xrt' else run.export_stock(['--saved-model', sys.argv[2]], sys.argv[3], 18)\n"
-        "print(time.process_time() - t - loading)"
+    paths = [ROOT / "exports" / "pretrained" / "distilbert", scratch / "distilbert.onnx"]
+    commands = [[sys.executable, "-m", "scripts.speed", "--time-export", side, *paths] for side in ("xrt", "stock")]
+    ours, theirs = (
+        float(subprocess.check_output(c, cwd=ROOT, stderr=subprocess.DEVNULL).split()[-1]) for c in commands
     )
-    arguments = [str(ROOT / "exports" / "pretrained" / "distilbert"), str(scratch / "distilbert.onnx")]
-    done = [
-        subprocess.run([sys.executable, "-c", script, side, *arguments], capture_output=True, check=True, cwd=ROOT)
-        for side in ("xrt", "stock")
-    ]
-    ours, theirs = (float(each.stdout.split()[-1]) for each in done)
     return [row("DistilBERT, export alone, CPU time against stock", ours, theirs, "s", 0.1)]
 
 
@@ -196,6 +205,9 @@ WORK = {
 def main(arguments: list[str]) -> int:
     if arguments[:1] == ["--build"]:
         build(arguments[1], MODELS / arguments[1])
+        return 0
+    if arguments[:1] == ["--time-export"]:
+        print(time_export(*arguments[1:]))
         return 0
     if not set(arguments) <= set(WORK):
         raise SystemExit(__doc__)

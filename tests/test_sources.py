@@ -80,12 +80,13 @@ def test_a_builder_with_nested_inputs_and_outputs(check, tmp_path):
     (tmp_path / "model.py").write_text(
         """
 import tensorflow as tf
+from tensorflow import TensorSpec as Spec
 
 class Net(tf.Module):
     def __init__(self):
         self.w = tf.Variable(tf.random.normal((3, 2)))
 
-    @tf.function(input_signature=[{"a": tf.TensorSpec([None, 3]), "b": [tf.TensorSpec([None], tf.int32), tf.TensorSpec([None], tf.bool)]}])
+    @tf.function(input_signature=[{"a": Spec([None, 3]), "b": [Spec([None], tf.int32), Spec([None], tf.bool)]}])
     def __call__(self, x):
         y = x["a"] @ self.w
         return {"main": [y, tf.where(x["b"][1], x["b"][0] + 1, 0)], "flag": y[:, 0] > 0}

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 from xrt.diagnose.run import diagnose
 from xrt.environment import Plugin
-from xrt.lab import assess, outcomes, plugins
+from xrt.lab import emptiness, outcomes, plugins, promises, weighing
 from xrt.lab.lab import Lab
 from xrt.lab.roster import build_trials
 from xrt.lab.subjects import TfModel
@@ -29,12 +29,12 @@ def run_and_judge(lab: Lab, roster: Roster, installed: Sequence[Plugin]) -> None
     outcomes.judge_trials(lab)
     plugins.drop_innocent_exports(lab)
     if lab.bench.options.onnx and lab.paired:
-        assess.compare_weights(lab)
-    lab.findings += assess.source_findings(lab)
+        weighing.compare_weights(lab)
+    lab.findings += promises.source_findings(lab)
     wrong = [trial for trial in lab.trials if trial.failing_case and not trial.soft]
     if not wrong or lab.bench.options.accepted:  # an accepted fault must not leave an empty pass
-        assess.check_signal(lab)
+        emptiness.check_signal(lab)
     agreed = not any(trial.paired is lab.paired for trial in wrong)
-    weights = assess.weight_findings(lab, agreed, has_signal=not any(f.inconclusive for f in lab.findings))
+    weights = weighing.weight_findings(lab, agreed, has_signal=not any(f.inconclusive for f in lab.findings))
     lab.findings = diagnose(lab, weights) + lab.findings
-    lab.findings += assess.invariant_findings(lab) + assess.check_properties(lab)
+    lab.findings += promises.invariant_findings(lab) + promises.check_properties(lab)

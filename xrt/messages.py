@@ -6,7 +6,8 @@ import re
 from collections.abc import Iterable
 
 _NOISE = re.compile(
-    r"\[ONNXRuntimeError\] : \d+ : \w+ : |\S*/onnxruntime/core/\S+:\d+ (?:[\w:<>*&, ]+\(.*?\)(?: const)?(?: \[with .*?\])? )?"
+    r"\[ONNXRuntimeError\] : \d+ : \w+ : "
+    r"|\S*/onnxruntime/core/\S+:\d+ (?:[\w:<>*&, ]+\(.*?\)(?: const)?(?: \[with .*?\])? )?"
     r"|\{\{function_node \S+\}\} ?|\[\[.*?\]\]+|\[Op:\S+\]|\x1b\[\d+m|Load model from \S+ failed:"
 )
 _GIST_LENGTH = 320

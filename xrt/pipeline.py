@@ -31,8 +31,9 @@ def system_errors() -> Iterator[None]:
     try:
         yield
     except OSError as error:
+        which = f" ({error.filename})" if error.filename else ""
         raise UsageError(
-            f"A file could not be written{f' ({error.filename})' if error.filename else ''}: {error.strerror or error}.",
+            f"A file could not be written{which}: {error.strerror or error}.",
             "Free some space, or choose other folders with --out and TMPDIR. The previous run is untouched.",
         ) from error
 

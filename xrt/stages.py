@@ -14,7 +14,7 @@ from xrt.errors import Stopped, UsageError
 from xrt.forms import Form
 from xrt.graphs.onnx_file import Unreadable
 from xrt.judging import run_and_judge
-from xrt.lab import assess, exporting, seek
+from xrt.lab import exporting, promises, randomness, seek
 from xrt.lab.casework import Casework, Planner
 from xrt.lab.exporting import Obtained
 from xrt.lab.lab import Lab
@@ -96,7 +96,7 @@ class Stages:
             message = f"{self._form.path} {reason}."
             raise UsageError(message, "Export or copy it again.") from reason
         planner = Planner(source) if run else None
-        expected = assess.expectations(source)
+        expected = promises.expectations(source)
         if not run or self._roster.needs_onnx or self._options.onnx:
             self._obtain(source)
         file = self._obtained.file
@@ -126,7 +126,7 @@ class Stages:
             )
             self._begin("judging")
             seek.add_violating_cases(lab)
-            assess.find_randomness(lab)
+            randomness.find_randomness(lab)
             run_and_judge(lab, self._roster, self._plugins)
             record.write(lab)
 

@@ -5,9 +5,9 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from xrt.checks import invariants
-from xrt.lab.assess import breaches
 from xrt.lab.lab import Lab
 from xrt.lab.outcomes import run_record
+from xrt.lab.promises import breaches
 from xrt.lab.seek import onnx_ranges
 from xrt.messages import counted, listed
 from xrt.records import (
@@ -51,11 +51,13 @@ def headline(verdict: Verdict, findings: Sequence[Finding], runs: Sequence[Run],
         return message if message.lower().removeprefix("the ").startswith(culprit) else f"{_BLAME[culprit]}. {message}"
     if verdict is Verdict.INCONCLUSIVE:
         if stopped := [run for run in runs if run.status in (Status.ABSENT, Status.TIMEOUT)]:
-            return f"{stopped[0].target} {'is absent' if stopped[0].status is Status.ABSENT else 'timed out'}: {stopped[0].detail}."
+            how = "is absent" if stopped[0].status is Status.ABSENT else "timed out"
+            return f"{stopped[0].target} {how}: {stopped[0].detail}."
         return next(finding.message for finding in findings if finding.inconclusive)
     if not runs:
         return "the export is valid. It has not been run: use `xrt check` for that."
-    return f"{listed(run.target for run in runs)} {'agree' if len(runs) > 1 else 'agrees'} with the reference on {counted(cases, 'case')}."
+    agree = "agree" if len(runs) > 1 else "agrees"
+    return f"{listed(run.target for run in runs)} {agree} with the reference on {counted(cases, 'case')}."
 
 
 def build(

@@ -12,25 +12,9 @@ from xrt.records import Culprit
 
 MODES = {"tf": ("graph", "eager", "xla", "predict"), "ort": ("", "noopt"), "tract": ("",)}
 CULPRITS = {"tf": Culprit.TENSORFLOW, "ort": Culprit.ONNXRUNTIME, "tract": Culprit.TRACT}
-PROVIDERS = [
-    "cpu",
-    "cuda",
-    "tensorrt",
-    "nvtensorrtrtx",
-    "coreml",
-    "dml",
-    "rocm",
-    "migraphx",
-    "openvino",
-    "dnnl",
-    "qnn",
-    "xnnpack",
-    "nnapi",
-    "webgpu",
-    "vitisai",
-    "acl",
-    "cann",
-]
+PROVIDERS = """
+    cpu cuda tensorrt nvtensorrtrtx coreml dml rocm migraphx openvino dnnl qnn xnnpack nnapi webgpu vitisai acl cann
+""".split()
 _LONG_NAMES = {"tensorflow": "tf", "onnxruntime": "ort"}
 _SPELLING = re.compile(r"([a-z]+)(?::([a-z]+))?(?:@([A-Za-z_]\w*(?::\d+)?))?")
 

@@ -15,9 +15,11 @@ from xrt.graphs.graph import Graph, Node
 from xrt.graphs.onnx_file import OnnxModel
 
 SHAPE = (1, 2, 4, 4)
-UNARY = "Relu Sigmoid Tanh Erf Atan Exp Softplus Softsign Sqrt Log Selu Elu LeakyRelu HardSigmoid Softmax LogSoftmax Hardmax"
-UNARY += " Sin Cos Sign LpNormalization Floor Ceil Round Neg Abs Reciprocal GlobalAveragePool GlobalMaxPool ReduceMean"
-UNARY += " ReduceMax ReduceMin ReduceSum ReduceL1 ReduceL2 ReduceSumSquare Transpose Flatten Identity ArgMax ArgMin"
+UNARY = """
+    Relu Sigmoid Tanh Erf Atan Exp Softplus Softsign Sqrt Log Selu Elu LeakyRelu HardSigmoid Softmax LogSoftmax Hardmax
+    Sin Cos Sign LpNormalization Floor Ceil Round Neg Abs Reciprocal GlobalAveragePool GlobalMaxPool ReduceMean
+    ReduceMax ReduceMin ReduceSum ReduceL1 ReduceL2 ReduceSumSquare Transpose Flatten Identity ArgMax ArgMin
+"""
 ONNX_BODIES = [f"y = {op}(a)" for op in UNARY.split()]
 ONNX_BODIES += [f"y = {op}(a, b)" for op in ["Add", "Sub", "Mul", "Div", "Max", "Min", "Sum", "Greater", "Equal"]]
 ONNX_BODIES += [

@@ -25,7 +25,7 @@ _KERNEL_LAYOUTS = {"Conv2D": (3, 2, 0, 1), "Conv3D": (4, 3, 0, 1, 2)}
 
 @dataclass(frozen=True, eq=False)
 class Difference:
-    """`kind` is rounded, altered, transposed, scaled or different. `mended` is the source's weight in the file's layout."""
+    """`kind` is rounded, altered, transposed, scaled or different. `mended` is what the file should hold."""
 
     source: str
     file: str
@@ -238,7 +238,8 @@ def compare(source: Graph, ours: Tensors, file: Graph, theirs: Tensors, unit: st
     by_print = defaultdict(list)
     for name, weight in theirs.items():
         by_print[_fingerprint(weight)].append(name)
-    left, taken = [], set()
+    left: list[str] = []
+    taken: set[str] = set()
     for name, weight in ours.items():
         same = by_print.get(_fingerprint(weight), [])
         taken.update(same)

@@ -19,20 +19,9 @@ from xrt.tensors import Array, Tensors, dtype_name, is_float, is_integer
 
 Change = Callable[[onnx.NodeProto, onnx.GraphProto], Sequence[onnx.NodeProto] | None]
 
-ACTIVATIONS = [
-    "Relu",
-    "Sigmoid",
-    "Tanh",
-    "Softmax",
-    "LogSoftmax",
-    "Elu",
-    "Selu",
-    "Softplus",
-    "Softsign",
-    "LeakyRelu",
-    "HardSigmoid",
-    "HardSwish",
-]
+ACTIVATIONS = """
+    Relu Sigmoid Tanh Softmax LogSoftmax Elu Selu Softplus Softsign LeakyRelu HardSigmoid HardSwish
+""".split()
 _FAMILIES = [
     [*ACTIVATIONS, "Erf", "Exp", "Log", "Abs", "Neg", "Sqrt", "Reciprocal", "Sin", "Cos"],
     ["Floor", "Ceil", "Round"],
@@ -55,21 +44,10 @@ _CHOICES = {
     "Gelu.approximate": ("none", "tanh"),
     **{f"{op}.direction": ("forward", "reverse") for op in ("LSTM", "GRU", "RNN")},
 }
-_FLAGS = [
-    "keepdims",
-    "transA",
-    "transB",
-    "ceil_mode",
-    "count_include_pad",
-    "exclusive",
-    "reverse",
-    "largest",
-    "linear_before_reset",
-    "fmod",
-    "select_last_index",
-    "exclude_outside",
-    "upper",
-]
+_FLAGS = """
+    keepdims transA transB ceil_mode count_include_pad exclusive reverse largest linear_before_reset fmod
+    select_last_index exclude_outside upper
+""".split()
 
 
 @dataclass(frozen=True)
@@ -235,7 +213,8 @@ def _constant_edits(node: Node, clues: Clues) -> Iterator[Edit]:
             continue
         if is_integer(dtype_name(now)):
             for value in _integer_values(node, now, rank):
-                fault = f"has the wrong {'axes' if node.op.startswith('Reduce') else 'pads' if node.op == 'Pad' else 'operand'} {_show(now)}"
+                what = "axes" if node.op.startswith("Reduce") else "pads" if node.op == "Pad" else "operand"
+                fault = f"has the wrong {what} {_show(now)}"
                 yield Edit(node.name, fault, f"using {_show(value)}", _constant(slot, value.astype(now.dtype)))
         elif now.size == 1 and is_float(dtype_name(now)):
             what = "epsilon" if node.op in ("Add", "Max") and 0 <= now.item() <= 0.1 else "constant"
@@ -252,8 +231,8 @@ def _constant_edits(node: Node, clues: Clues) -> Iterator[Edit]:
                     node.name,
                     f"lost its {bound} bound",
                     f"clipping at {number:.6g}",
-                    _constant(slot, np.float32(number)),
-                )  # type: ignore[arg-type]
+                    _constant(slot, np.array(number, np.float32)),
+                )
 
 
 def weight_edits(node: Node, clues: Clues, mended: Mapping[str, Array]) -> Iterator[Edit]:
@@ -303,7 +282,7 @@ def _wiring_edits(node: Node, clues: Clues) -> Iterator[Edit]:
     for op in next((family for family in _FAMILIES if node.op in family), ()):
         alphas = [value for value in clues.source_attrs if isinstance(value, float)] if op == "LeakyRelu" else []
         for attrs in [{"alpha": alpha} for alpha in alphas] or [{}] if op != node.op else ():
-            yield Edit(node.name, f"stands where the source has {op}", f"making it {op}", _become(op, **attrs))
+            yield Edit(node.name, f"stands where the source has {op}", f"making it {op}", _become(op, list, **attrs))
     if node.op == "Clip":
         yield Edit(
             node.name,

@@ -13,18 +13,18 @@ from xrt.diagnose import repro
 from xrt.diagnose.cause import Excerpt, excerpt, find_cause
 from xrt.diagnose.edits import Edit
 from xrt.diagnose.locate import Locator, Region
-from xrt.diagnose.taps import opened, step, tap
+from xrt.diagnose.taps import opened, step, tap_flat
 from xrt.diagnose.trail import layer_of, place, trail
 from xrt.diagnose.witnesses import REFERENCE, Hearing
 from xrt.errors import Stopped
 from xrt.graphs.align import Aligner, Taps
 from xrt.graphs.graph import IDENTITIES, REARRANGEMENTS, Node
 from xrt.graphs.unroll import origin
-from xrt.lab.assess import weight_layer
 from xrt.lab.lab import Lab
 from xrt.lab.oracle import Outputs
 from xrt.lab.paired import Paired
 from xrt.lab.subjects import OnnxFile
+from xrt.lab.weighing import weight_layer
 from xrt.messages import listed
 from xrt.records import Culprit, DepthPoint, Finding, Kind, Severity
 from xrt.targets import ORT_NOOPT, TRACT
@@ -56,8 +56,9 @@ def state_fault(lab: Lab, case: Case, outputs: Outputs) -> Finding | None:
         forgetful = by_call(runner.once(feeds, names) for feeds in case.calls)
     dropped = lab.oracle.alike(case, outputs, forgetful)
     variables = listed((state["input"].removesuffix(":0") for state in source.states), 3) or "its state"
+    verb = "drops the updates to" if dropped else "does not carry"
     return _finding(
-        f"The export {'drops the updates to' if dropped else 'does not carry'} {variables}, so every call after the first is wrong.",
+        f"The export {verb} {variables}, so every call after the first is wrong.",
         Kind.STATE,
         layer=weight_layer(source, source.states[0]["input"]) if source.states else None,
         ops=tuple(dict.fromkeys(state["writer"] for state in source.states)),
@@ -111,12 +112,12 @@ def export_faults(lab: Lab, paired: Paired, case: Case, **engine: object) -> Ite
     lab.bench.progress("aligning the ONNX tensors with the source's")
     source, oracle = lab.source, lab.oracle_in(lab.unit)
     source_feeds = {**{state["input"]: state["initial"] for state in source.states}, **case.feeds}
-    flat = opened(source, source_feeds) if isinstance(source, OnnxFile) else source
-    aligner = Aligner(tap(flat, source_feeds, oracle, flat=True))
+    aligner = Aligner(tap_flat(source, source_feeds, oracle))
     feeds = paired.feeds(case.feeds)
     model, fetches = opened(paired.file, feeds).model, [link.onnx.name for link in paired.outputs.links]
     mended = {d.file: d.mended for d in lab.weights.differences if d.mended is not None} if lab.weights else {}
-    first, faulty, seen = None, [], set()
+    first, seen = None, set()
+    faulty: list[str | None] = []
     for _ in range(MAX_FAULTS + 1):
         wrong = _wrong(lab, case, paired.results(step(paired.file, model, feeds, fetches, **engine)))
         if not wrong or len(faulty) == MAX_FAULTS:
@@ -197,7 +198,8 @@ def _describe(
     elif lost:
         message = f"{origin(region.tensor)} has the right values in the wrong shape, order or place."
     else:
-        message = f"In {where}, the exported {listed((node.op for node in nodes), 4)} does not compute the source's {ops or 'value'}."
+        theirs = listed((node.op for node in nodes), 4)
+        message = f"In {where}, the exported {theirs} does not compute the source's {ops or 'value'}."
     report = lab.weights
     if (
         why
@@ -248,7 +250,7 @@ def _second_opinion(file: OnnxFile, finding: Finding, part: Excerpt, region: Reg
         return finding.model_copy(update=update)
     if others and not any(hearing.same(result, region.value) for result in others):
         return finding  # they differ among themselves, but none finds the source's values in this file
-    message = f"onnxruntime's {ops} does not give the source's values, and no other runtime settles whether the file is right."
+    message = f"onnxruntime's {ops} differs from the source, and no other runtime settles whether the file is right."
     return finding.model_copy(update={"culprit": Culprit.UNKNOWN, "message": message})
 
 

@@ -34,7 +34,7 @@ _FREE = RESHAPES | {"Transpose", "Cast"}
 
 @dataclass(frozen=True)
 class Region:
-    """ONNX `tensor` should hold `value`, which is the source's `source_tensor`. The nodes lie between it and what is right."""
+    """ONNX `tensor` should hold `value`, the source's `source_tensor`. The nodes lie between it and what is right."""
 
     tensor: str
     source_tensor: str
@@ -218,7 +218,8 @@ class Locator:
 
     def _restores(self, tensor: str, ours: str, value: Array, cone: Sequence[Node]) -> Region | None:
         """A match right after the fed tensor could be a relu of the wrong layer, so it must survive other values."""
-        mixed, nodes = {tensor: 0}, []
+        mixed = {tensor: 0}
+        nodes: list[Node] = []
         for node in cone:
             counts = [mixed[name] for name in node.inputs if name in mixed]
             if counts and max(counts) < MIXES and len(nodes) < MAX_TRIAL_NODES and tensor not in node.outputs:

@@ -46,7 +46,7 @@ def named_nodes(graph: Graph, message: str) -> list[Node]:
 
 def _taps(trial: Trial, feeds: Tensors) -> tuple[Taps | None, list[str]]:
     """A run on other kernels, or the errors that those gave too."""
-    errors = []
+    errors: list[str] = []
     for engine in ({}, {"engine": "reference"}) if trial.paired else ({},):
         try:
             return tap(trial.subject, feeds, None, **engine), errors

@@ -54,7 +54,7 @@ class _Diagnosis:
             if case := trial.stopping_case:
                 self.failures.append(_Failure(trial, case, outcomes.stop_finding(trial, case)))
         # A file's own faults are the same for every target that runs it.
-        self._of_file: dict[int, tuple[Case, list[Finding]]] = {}
+        self._of_file: dict[int, list[Finding]] = {}
         self.fresh = False
 
     @contextlib.contextmanager
@@ -164,14 +164,15 @@ class _Diagnosis:
             return
         known = self._of_file.get(id(trial.paired))
         if known is None:
-            self._of_file[id(trial.paired)] = (case, found := [])
+            found: list[Finding] = []
+            self._of_file[id(trial.paired)] = found
             try:
                 found += self._file_faults(failure, plain, engine, found)
             finally:
                 for finding in found:
                     failure.add(finding)
         else:
-            for finding in known[1]:
+            for finding in known:
                 failure.add(finding)
         if not oracle.alike(case, trial.outputs[case], plain) and not lab.unit:
             for finding in runtime_faults(lab, trial, case):
@@ -265,9 +266,8 @@ class _Diagnosis:
             and finding.severity is Severity.ERROR
         ):
             flags = " ".join(f"--on {trial}" for trial in right)
-            advice.append(
-                f"{listed(right)} {'were' if len(right) > 1 else 'was'} right; to leave {listed(finding.targets)} out, pass {flags}"
-            )
+            were = "were" if len(right) > 1 else "was"
+            advice.append(f"{listed(right)} {were} right; to leave {listed(finding.targets)} out, pass {flags}")
         return finding.model_copy(update={"next": "; ".join(advice) or None})
 
 

@@ -66,12 +66,14 @@ def main(arguments):
         io = np.load(HERE / "io.npz")
         return int(wrong(outputs[0], run(path, {name: io[name] for name in inputs})[0], io))
     io, state, faults = np.load(HERE / "whole.npz"), {}, 0
-    ours = [[n if n in known else (known + names)[i] for i, n in enumerate(names)] for names, known in zip((inputs, outputs), WHOLE)]
+    # Another export may use other names; those pair by position.
+    alias = {n: n if n in WHOLE[0] else old for n, old in zip(inputs, WHOLE[0] + inputs[len(WHOLE[0]) :])}
+    alias.update({n: n if n in WHOLE[1] else old for n, old in zip(outputs, WHOLE[1])})
     for call in range(CALLS):
-        feeds = {n: state.get(n, io.get(f"{call}:{known}", io.get("initial:" + n))) for n, known in zip(inputs, ours[0])}
+        feeds = {n: state.get(n, io.get(f"{call}:{alias[n]}", io.get("initial:" + n))) for n in inputs}
         results = dict(zip(outputs, run(path, feeds)))
         state = {name[:-3] + "in": value for name, value in results.items() if name.startswith("state_")}
-        faults += sum(wrong(f"{call}:{known}", results[n], io) for n, known in zip(outputs, ours[1]) if f"{call}:{known}" in io)
+        faults += sum(wrong(key, results[n], io) for n in outputs if (key := f"{call}:{alias.get(n)}") in io)
     return int(faults > 0)
 """
 
@@ -81,7 +83,7 @@ def run(path, feeds):
     import onnxruntime as ort
 
     options = ort.SessionOptions()$options
-    feeds = {name: value.astype(str).astype(object) if value.dtype.kind == "S" else value for name, value in feeds.items()}
+    feeds = {n: np.char.decode(v, "utf-8").astype(object) if v.dtype.kind == "S" else v for n, v in feeds.items()}
     return ort.InferenceSession(path, options, providers=$providers).run(None, feeds)
 """)
 

@@ -9,89 +9,27 @@ from typing import Any
 # Whether the fault is gone under these runner options.
 Cured = Callable[[dict[str, Any]], bool]
 
-GRAPPLER_PASSES = [
-    "constant_folding",
-    "arithmetic_optimization",
-    "remapping",
-    "layout_optimizer",
-    "shape_optimization",
-    "dependency_optimization",
-    "loop_optimization",
-    "function_optimization",
-    "debug_stripper",
-    "auto_mixed_precision",
-    "use_plugin_optimizers",
-]
+GRAPPLER_PASSES = """
+    constant_folding arithmetic_optimization remapping layout_optimizer shape_optimization dependency_optimization
+    loop_optimization function_optimization debug_stripper auto_mixed_precision use_plugin_optimizers
+""".split()
 # onnxruntime's graph transformers and rewrite rules. It ignores a name that it does not have.
-ORT_PASSES = [
-    "ConstantFolding",
-    "ConstantSharing",
-    "CommonSubexpressionElimination",
-    "DoubleQDQPairsRemover",
-    "EnsureUniqueDQForNodeUnit",
-    "FreeDimensionOverrideTransformer",
-    "MatMulAddFusion",
-    "ReshapeFusion",
-    "TransposeOptimizer",
-    "QDQPropagationTransformer",
-    "EliminateIdentity",
-    "EliminateSlice",
-    "EliminateDropout",
-    "UnsqueezeElimination",
-    "ExpandElimination",
-    "CastElimination",
-    "CastChainElimination",
-    "NoopElimination",
-    "PreShapeNodeElimination",
-    "DivMulFusion",
-    "FuseReluClip",
-    "GemmSumFusion",
-    "GemmTransposeFusion",
-    "NotWhereFusion",
-    "ConvAddFusion",
-    "ConvMulFusion",
-    "ConvBNFusion",
-    "Pad_Fusion",
-    "MatMul_BatchNormalization_Fusion",
-    "LabelEncoderFusion",
-    "ClipQuantRewrite",
-    "ReluQuantRewrite",
-    "GeluFusionL1",
-    "LayerNormFusionL1",
-    "GeluFusionL2",
-    "LayerNormFusionL2",
-    "GeluFusion",
-    "LayerNormFusion",
-    "SimplifiedLayerNormFusion",
-    "SkipLayerNormFusion",
-    "EmbedLayerNormFusion",
-    "AttentionFusion",
-    "BiasGeluFusion",
-    "FastGeluFusion",
-    "QuickGeluFusion",
-    "GeluApproximation",
-    "BiasSoftmaxFusion",
-    "BiasDropoutFusion",
-    "GemmActivationFusion",
-    "ConvActivationFusion",
-    "ConvAddActivationFusion",
-    "MatmulTransposeFusion",
-    "MatMulScaleFusion",
-    "MatMulActivationFusion",
-    "MatMulIntegerToFloatFusion",
-    "DynamicQuantizeMatMulFusion",
-    "GatherSliceToSplitFusion",
-    "GatherToSliceFusion",
-    "GroupQueryAttentionFusion",
-    "QDQS8ToU8Transformer",
-    "QDQSelectorActionTransformer",
-    "QDQFinalCleanupTransformer",
-    "TransposeOptimizer_CPUExecutionProvider",
-    "NchwcTransformer",
-    "NhwcTransformer",
-    "Level1_RuleBasedTransformer",
-    "Level2_RuleBasedTransformer",
-]
+ORT_PASSES = """
+    ConstantFolding ConstantSharing CommonSubexpressionElimination DoubleQDQPairsRemover EnsureUniqueDQForNodeUnit
+    FreeDimensionOverrideTransformer MatMulAddFusion ReshapeFusion TransposeOptimizer QDQPropagationTransformer
+    EliminateIdentity EliminateSlice EliminateDropout UnsqueezeElimination ExpandElimination CastElimination
+    CastChainElimination NoopElimination PreShapeNodeElimination DivMulFusion FuseReluClip GemmSumFusion
+    GemmTransposeFusion NotWhereFusion ConvAddFusion ConvMulFusion ConvBNFusion Pad_Fusion
+    MatMul_BatchNormalization_Fusion LabelEncoderFusion ClipQuantRewrite ReluQuantRewrite GeluFusionL1
+    LayerNormFusionL1 GeluFusionL2 LayerNormFusionL2 GeluFusion LayerNormFusion SimplifiedLayerNormFusion
+    SkipLayerNormFusion EmbedLayerNormFusion AttentionFusion BiasGeluFusion FastGeluFusion QuickGeluFusion
+    GeluApproximation BiasSoftmaxFusion BiasDropoutFusion GemmActivationFusion ConvActivationFusion
+    ConvAddActivationFusion MatmulTransposeFusion MatMulScaleFusion MatMulActivationFusion
+    MatMulIntegerToFloatFusion DynamicQuantizeMatMulFusion GatherSliceToSplitFusion GatherToSliceFusion
+    GroupQueryAttentionFusion QDQS8ToU8Transformer QDQSelectorActionTransformer QDQFinalCleanupTransformer
+    TransposeOptimizer_CPUExecutionProvider NchwcTransformer NhwcTransformer Level1_RuleBasedTransformer
+    Level2_RuleBasedTransformer
+""".split()
 
 
 @dataclass(frozen=True)

@@ -29,17 +29,21 @@ def opened(file: OnnxFile, feeds: Tensors) -> OnnxFile:
     return OnnxFile(file.bench, unroll(file.model, lambda model, fetches: step(file, model, feeds, fetches)))
 
 
-def tap(subject: Subject, feeds: Tensors, oracle: Oracle | None, flat: bool = False, **options: object) -> Taps:
-    """With an `oracle`, each tensor's noise is measured in its unit. `flat` gives TensorFlow's loops pass by pass."""
+def tap(subject: Subject, feeds: Tensors, oracle: Oracle | None, **options: object) -> Taps:
+    """With an `oracle`, each tensor's noise is measured in its unit."""
     units, unit = (oracle.rule.units, oracle.unit) if oracle else (0, None)
     with subject.steps(**options) as steps:
         tapped = steps.ask("tap", feeds=feeds, fetches=list(subject.graph.outputs), units=units, unit=unit)
-    graph = subject.graph
-    if flat and not isinstance(subject, OnnxFile):
-        known = graph.by_name
-        nodes = [
-            {**node, "attrs": known[node["origin"]].attrs if node["origin"] in known else {}}
-            for node in tapped["steps"]
-        ]
-        graph = Graph.from_plain({"nodes": nodes, "inputs": graph.inputs, "outputs": graph.outputs}, graph.constants)
-    return Taps(graph, {**tapped["values"], **feeds}, tapped["noise"], oracle.coarsest if oracle else "float32")
+    values = {**tapped["values"], **feeds}
+    return Taps(subject.graph, values, tapped["noise"], oracle.coarsest if oracle else "float32", tapped["steps"])
+
+
+def tap_flat(subject: Subject, feeds: Tensors, oracle: Oracle) -> Taps:
+    """Taps whose graph has its branches and loops laid flat, pass by pass."""
+    if isinstance(subject, OnnxFile):
+        return tap(opened(subject, feeds), feeds, oracle)
+    taps, graph = tap(subject, feeds, oracle), subject.graph
+    attrs = {name: node.attrs for name, node in graph.by_name.items()}
+    nodes = [{**step, "attrs": attrs.get(step["origin"], {})} for step in taps.steps]
+    taps.graph = Graph.from_plain({"nodes": nodes, "inputs": graph.inputs, "outputs": graph.outputs}, graph.constants)
+    return taps

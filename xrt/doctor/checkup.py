@@ -53,7 +53,7 @@ class Interpreter(Record):
 
 
 class Checkup(Record):
-    schema_version: int = Field(SCHEMA, alias="schema")
+    schema_version: int = Field(default=SCHEMA, alias="schema")
     xrt: str
     environment: Interpreter
     source_environment: Interpreter | None = Field(None, description="The one from --python, which runs TensorFlow.")

@@ -6,8 +6,9 @@ import functools
 import itertools
 import math
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
+from typing import Any
 
 import numpy as np
 
@@ -59,13 +60,15 @@ def layouts(ours: tuple[int, ...], theirs: tuple[int, ...]) -> Iterator[Layout]:
 
 @dataclass
 class Taps:
-    """One stepped run: the graph as it ran, with loops unrolled, each tensor's value, and one noise figure for each."""
+    """One stepped run: its graph, each tensor's value, and one noise figure for each."""
 
     graph: Graph
     values: dict[str, Array]
     noise: Mapping[str, float] = field(default_factory=dict)
     # The float type whose step applies, if coarser than a tensor's own, and the limits' share for half precision.
     coarsest: str = "float32"
+    # The ops as the worker ran them.
+    steps: Sequence[Mapping[str, Any]] = ()
     _energies: dict[str, float] = field(default_factory=dict)
 
     def allowed(self, name: str, value: Array) -> Array:

@@ -18,28 +18,9 @@ MAX_ELEMENTS = 2**29
 # Sizes to try for dynamic axes, in order. The first pair is uneven, so that swapped axes show.
 SIZE_LADDER = ((24, 17), (32, 48), (32, 32), (64, 64), (8, 8), (128, 128), (224, 224), (256, 256), (3, 3), (1, 1))
 LONG_SIGNALS = ((4096, 2), (16000, 1))
-_PLAIN_WORDS = [
-    "the",
-    "a",
-    "of",
-    "model",
-    "value",
-    "test",
-    "data",
-    "one",
-    "two",
-    "red",
-    "green",
-    "café",
-    "import",
-    "def",
-    "return",
-    "x1",
-    "42",
-    "naïve",
-    "Hello",
-    "World",
-]
+_PLAIN_WORDS = """
+    the a of model value test data one two red green café import def return x1 42 naïve Hello World
+""".split()
 
 
 @dataclass(frozen=True)
@@ -71,7 +52,7 @@ Sizes = Mapping[str, tuple[int | None, ...]]
 def candidate_sizes(
     ports: Sequence[Port], pinned: Sizes, hints: Mapping[str, Sequence[tuple[int, ...]]]
 ) -> Iterator[Sizes]:
-    """Ways to fill every dynamic size but the batch, likeliest first. The same axis gets the same size in each input."""
+    """Ways to fill every dynamic size but the batch, likeliest first. An axis gets the same size in each input."""
     seen = []
     ladder: list[tuple[tuple[int, int], bool]] = [(SIZE_LADDER[0], True)]
     ladder += [(pair, False) for pair in SIZE_LADDER + LONG_SIGNALS]

@@ -93,7 +93,7 @@ def every_op_is_right(lab: Lab, trial: Trial, case: Case) -> bool:
 
 
 def in_float64(lab: Lab, paired: Paired, case: Case) -> tuple[dict[str, Deviation], dict[str, noise.Allowance], bool]:
-    """Both sides in float64, where only the folding of weights still rounds. Also whether every op had such a kernel."""
+    """Both sides in float64, where only the folding of weights still rounds. Also whether every op could be."""
     lab.bench.progress("comparing in float64")
     with lab.source.steps(float64=True) as steps:
         ours = lab.source.run_case(steps, case)

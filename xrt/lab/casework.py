@@ -196,8 +196,8 @@ class Planner:
             candidates = [own, *(sizes for sizes in candidates if sizes != own)]
         for batch, style in ((1, UNIT), (16, UNIT), (1, PIXELS)):
             for index, sizes in enumerate(candidates):
-                if case := self._try(sizes, batch, style):
-                    return sizes, candidates[index + 1 :], case
+                if first := self._try(sizes, batch, style):
+                    return sizes, candidates[index + 1 :], first
         return None
 
     def _add_generated(self, pinned: Sizes) -> None:

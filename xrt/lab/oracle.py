@@ -28,7 +28,7 @@ QUANTISED = Rule(steps=0, first=0, second=6, units=1)
 
 @dataclass
 class Judgement:
-    """`failed` are the cases known to disagree. Once one ordinary case is, others that look wrong are left undecided."""
+    """`failed` are the cases known to disagree. Once one ordinary case is, other suspects are left undecided."""
 
     deviations: dict[Case, Deviations] = field(default_factory=dict)
     failed: list[Case] = field(default_factory=list)

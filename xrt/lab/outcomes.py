@@ -9,9 +9,9 @@ from xrt.checks.compare import cosine, decisions
 from xrt.checks.noise import real
 from xrt.errors import Stopped
 from xrt.lab import acquit
-from xrt.lab.assess import breaches
 from xrt.lab.lab import Lab
 from xrt.lab.oracle import agree, plainest_first
+from xrt.lab.promises import breaches
 from xrt.lab.trials import Trial
 from xrt.messages import gist
 from xrt.records import Comparison, Culprit, Finding, Kind, Run, Severity, Status
@@ -71,11 +71,11 @@ def effect(lab: Lab, trial: Trial) -> str | None:
                 ours, theirs = (decisions(array, probability=True) for array in (expected, actual))
                 flipped, total = flipped + int(np.sum(ours != theirs)), total + np.size(ours)  # type: ignore[arg-type]
     parts = [f"{flipped:,} of {total:,} decisions flip"] if total else []
-    if case := trial.failing_case:
-        key, found = acquit.worst(trial, case)
-        expected = lab.oracle.reference[case][key]
+    if failing := trial.failing_case:
+        key, found = acquit.worst(trial, failing)
+        expected = lab.oracle.reference[failing][key]
         if found.wrong:
-            parts.append(f"{found.wrong:,} of {expected.size:,} values of {key} are off in case {case.name}")
+            parts.append(f"{found.wrong:,} of {expected.size:,} values of {key} are off in case {failing.name}")
     return "; ".join(parts) or None
 
 

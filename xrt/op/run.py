@@ -19,7 +19,7 @@ from xrt.errors import Stopped, UsageError
 from xrt.forms import Form
 from xrt.inputs.files import input_paths
 from xrt.judging import run_and_judge
-from xrt.lab import assess
+from xrt.lab import randomness
 from xrt.lab.casework import Casework
 from xrt.lab.exporting import Obtained
 from xrt.lab.lab import Lab
@@ -183,6 +183,6 @@ def _judge(lab: Lab, roster: Roster, plugins: Sequence[environment.Plugin]) -> N
     if any(_ALGORITHMS.fullmatch(node.op) for node in source.graph.nodes):
         lab.oracle.rule = dataclasses.replace(lab.oracle.rule, second=ALGORITHM_FACTOR * lab.oracle.rule.second)
     lab.invariants = invariants.derive(source.graph, source.inputs, source.outputs, {})
-    assess.find_randomness(lab)
+    randomness.find_randomness(lab)
     run_and_judge(lab, roster, plugins)
     lab.unchecked = [text for text in lab.unchecked if not text.startswith("tf:predict")]

@@ -132,7 +132,8 @@ class Stepper:
             self.watcher = None
 
     def _replay(self, values: dict[str, Any], fetches: list[str]) -> dict[str, Array | None]:
-        results, wanted = {}, set(fetches)
+        results: dict[str, Array | None] = {}
+        wanted = set(fetches)
         for step in self.steps:
             if names := [name for name in step.outputs if name in wanted]:
                 known = {name: value for name, value in values.items() if name not in step.outputs}

@@ -6,6 +6,7 @@ import dataclasses
 import difflib
 import re
 from collections.abc import Sequence
+from typing import Any
 
 from xrt.errors import UsageError
 from xrt.worker.stepping import needed_steps
@@ -29,7 +30,7 @@ def _find(frozen: Frozen, option: str, text: str) -> str:
     raise UsageError(f"{option} {text} names no tensor or layer of the model.", f"Near names: {', '.join(near)}.")
 
 
-def cut(frozen: Frozen, starts: Sequence[str], ends: Sequence[str], shapes: dict[str, list[int]]) -> Frozen:
+def cut(frozen: Frozen, starts: Sequence[str], ends: Sequence[str], shapes: dict[str, Any]) -> Frozen:
     specs = static_specs(frozen)
     fed = list(dict.fromkeys(_find(frozen, "--from", text) for text in starts))
     wanted = list(dict.fromkeys(_find(frozen, "--to", text) for text in ends)) or [p.name for p in frozen.outputs]
