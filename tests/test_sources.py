@@ -105,8 +105,8 @@ def build():
 def test_signature_chooses_among_several(check, tmp_path):
     module, spec = tf.Module(), [tf.TensorSpec([None, 2], name="x")]
     signatures = {
-        "a": tf.function(lambda x: {"sine": tf.sin(x)}, input_signature=spec),
-        "b": tf.function(lambda x: {"cosine": tf.cos(x)}, input_signature=spec),
+        "a": tf.function(lambda x: {"sine": tf.sin(x)}, input_signature=spec, autograph=False),
+        "b": tf.function(lambda x: {"cosine": tf.cos(x)}, input_signature=spec, autograph=False),
     }
     tf.saved_model.save(module, str(tmp_path / "m"), signatures=signatures)
 

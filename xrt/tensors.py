@@ -84,7 +84,11 @@ def write_tensor(file: BinaryIO, array: Array) -> str:
     else:
         parts = [array.view(f"u{array.dtype.itemsize}")]
     for part in parts:
-        np.lib.format.write_array(file, np.asarray(part, order="C"), allow_pickle=False)
+        # Not `write_array`, which goes through C's stdio and can drop a short write on a full disk in silence.
+        part = np.asarray(part, order="C")
+        header = {**np.lib.format.header_data_from_array_1_0(part), "fortran_order": False}
+        np.lib.format.write_array_header_1_0(file, header)
+        file.write(part.reshape(-1).view(np.uint8).data)
     return tag
 
 

@@ -151,10 +151,10 @@ def _rounding(ours: Array, theirs: Array) -> str | None:
     return None
 
 
-def _unscaled(ours: Array, theirs: Array) -> Array:
-    """`ours` under the per-channel scale that best explains `theirs`."""
+def _unscaled(ours: Array, theirs: Array, depthwise: bool) -> Array:
+    """`ours` under the per-channel scale nearest `theirs`. A depthwise kernel's channels span two axes."""
     best, fewest = ours, ours.size + 1
-    axes = [(axis,) for axis in range(ours.ndim)] + ([(0, 1), (ours.ndim - 2, ours.ndim - 1)] if ours.ndim > 3 else [])
+    axes = [(axis,) for axis in range(ours.ndim)] + ([(0, 1), (ours.ndim - 2, ours.ndim - 1)] if depthwise else [])
     for kept in axes if ours.ndim > 1 else [()]:
         with np.errstate(all="ignore"):
             ratios = np.where(ours != 0, theirs / ours, np.nan)
@@ -198,7 +198,7 @@ def _classify(source: str, file: str, layout: Array, stored: Array, likeness: fl
     if likeness < _RELATED and (reordered := _in_any_order(ours, theirs)):
         return Difference(source, file, *reordered)
     for scaled in (False, True):
-        expected = _unscaled(ours, theirs) if scaled else ours
+        expected = _unscaled(ours, theirs, ours.ndim > 3 and stored.shape[1:2] == (1,)) if scaled else ours
         wrong = ~_close(expected, theirs)
         if not wrong.any():
             return Difference(source, file, "scaled", "scaled", plain) if scaled else None
