@@ -224,6 +224,8 @@ def _open_saved_model(spec: dict[str, Any]) -> Source:
     if not meta_graph.HasField("object_graph_def"):
         frozen, signature = graph_defs.freeze_saved_model(meta_graph, spec)
         return _graph_source(frozen, spec, signature)
+    if any(node.slot_variables for node in meta_graph.object_graph_def.nodes):
+        tf.keras.optimizers  # noqa: B018  (importing Keras registers the type that an optimizer's slots load into)
     root = tf.saved_model.load(spec["path"], tags=list(meta_graph.meta_info_def.tags))
     if not root.signatures:
         return _from_object(root, spec)

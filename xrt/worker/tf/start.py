@@ -2,7 +2,10 @@
 
 from __future__ import annotations
 
+import contextlib
+import importlib
 import sys
+from collections.abc import Iterator
 from typing import Any
 
 from xrt.errors import Stopped
@@ -11,13 +14,31 @@ from xrt.worker.plugins import import_tensorflow
 _failure: list[Stopped] = []
 
 
+@contextlib.contextmanager
+def _keras_deferred() -> Iterator[None]:
+    """TensorFlow imports Keras at once if it can, which is a fifth of its start and which few SavedModels need."""
+    import_module = importlib.import_module
+
+    def refuse(name: str, package: str | None = None) -> Any:
+        if name.endswith("keras.src.optimizers"):
+            raise ImportError(name)
+        return import_module(name, package)
+
+    importlib.import_module = refuse
+    try:
+        yield
+    finally:
+        importlib.import_module = import_module
+
+
 def begin(plugins: list[str], accelerators: bool) -> None:
     if _failure:
         raise _failure[0]
     if "tensorflow" in sys.modules:
         return
     try:
-        tf = import_tensorflow(plugins)
+        with _keras_deferred():
+            tf = import_tensorflow(plugins)
     except Exception as error:  # a plugin or a broken install can raise anything, and a second try would half work
         missing = isinstance(error, ModuleNotFoundError) and error.name == "tensorflow"
         _failure.append(Stopped("absent" if missing else "cannot-run", str(error)))
