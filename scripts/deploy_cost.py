@@ -57,9 +57,11 @@ def latencies(paths: list[Path], x: np.ndarray) -> list[float]:
     options.intra_op_num_threads = 1
     sessions = [onnxruntime.InferenceSession(path, options, ["CPUExecutionProvider"]) for path in paths]
     times: list[list[float]] = [[] for _ in paths]
+    turns = list(zip(sessions, times))
     end = time.monotonic() + SECONDS_A_MODEL
     while time.monotonic() < end:
-        for session, taken in zip(sessions, times):
+        turns.reverse()
+        for session, taken in turns:
             feeds, start = {session.get_inputs()[0].name: x}, time.thread_time()
             session.run(None, feeds)
             taken.append(time.thread_time() - start)

@@ -194,3 +194,19 @@ def test_every_mending_is_tested_and_documented():
 
     assert {case[0] for case in FUNCTIONS + LAYERS + SYMBOLIC} | elsewhere == names
     assert set(re.findall(r"^\| `([a-z0-9-]+)` \|", page, re.MULTILINE)) == names
+
+
+def test_mendings_reach_into_a_tensorflow_1_loop(tmp_path, check):
+    v1 = tf.compat.v1
+    v1.disable_control_flow_v2()
+    try:
+        with tf.Graph().as_default() as graph:
+            start = (0, v1.placeholder("float32", [2, 4], "x"))
+            tf.identity(v1.while_loop(lambda i, _: i < 3, lambda i, x: (i + 1, tf.math.erfc(x)), start)[1], "y")
+    finally:
+        v1.enable_control_flow_v2()
+    (tmp_path / "model.pb").write_bytes(graph.as_graph_def().SerializeToString())
+
+    report = check(tmp_path / "model.pb", inputs=[{"x": normal(2, 4)}], only_inputs=True, on=["tf:graph", "ort"])
+
+    assert (report.verdict, report.mendings) == (Verdict.PASS, ("erfc",))

@@ -205,6 +205,12 @@ class Emitted:
         # Grappler turns an operand into a control edge by prefixing it, and then trips over an explicit ":0".
         node.input.extend(re.sub(r"^([^:]*):0$", r"\1", tensor[name]) for name in step.inputs)
         node.input.extend("^" + tensor[name].split(":")[0] for name in step.after)
+        if step.op == "Identity" and step.after and step.inputs[0] in self.frozen.constants:
+            # A constant inside a TensorFlow 1 loop belongs to the loop's frame, and may have no operand outside it.
+            node.op = "Const"
+            del node.input[0]
+            _fill_constant(node, self.frozen.constants[step.inputs[0]])
+            return
         for key, value in step.attrs.items():
             node.attr[key].CopyFrom(value)
         for key, body in step.bodies.items():
