@@ -34,7 +34,7 @@ def preconditions(lab: Lab, prepared: Mapping[str, Any], names: Sequence[str]) -
                     f"With consistent ones in their place, the targets {outcome}.",
                     case=name,
                     why=f"{op} is defined only on what {prepared['forward']} computed; elsewhere kernels may differ",
-                    next="take the operands from a real forward pass; the run folder's io.npz has those that ran",
+                    next="take them from a real forward pass, and give its attributes with --attr; io.npz has what ran",
                 )
             )
     if prepared["orphan"]:

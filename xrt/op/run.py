@@ -170,7 +170,10 @@ def _companions(case: Case) -> list[Case]:
     """Operands like the user's, to show that the results depend on them. Integers may be shapes, so only data moves."""
     rng = np.random.default_rng(0)
     floats = {name: array for name, array in case.feeds.items() if is_inexact(dtype_name(array))}
-    moved = {name: np.asarray(a * rng.uniform(0.5, 1.0, a.shape)).astype(a.dtype) for name, a in floats.items()}
+    moved = {
+        name: np.asarray(np.where(a == 0, 1, a) * rng.uniform(0.5, 1.0, a.shape)).astype(a.dtype)
+        for name, a in floats.items()
+    }
     name, data = max(case.feeds.items(), key=lambda item: item[1].size)
     rolled = {name: np.roll(data, 1)} if data.ndim else {}
     return [Case("companion", ({**case.feeds, **change},)) for change in (moved, rolled) if change]

@@ -74,15 +74,17 @@ def parse_attrs(op: str, texts: Mapping[str, str]) -> dict[str, Any]:
         except (KeyError, TypeError, ValueError):
             hint = "Write a list as 1,2,2,1, a bool as true and a type as float16."
             raise UsageError(f"--attr {name}={text} is no {kinds[name]}.", hint) from None
-        allowed = _allowed_types(op, name)
-        if kind == "type" and allowed and parsed[name] not in allowed:
-            raise UsageError(f"--attr {name}={text}: {op} does not take that type.", f"It takes {', '.join(allowed)}.")
+        allowed = _allowed(op, name)
+        if kind in ("type", "string") and allowed and parsed[name] not in allowed:
+            raise UsageError(
+                f"--attr {name}={text}: {op} does not take that {kind}.", f"It takes {', '.join(allowed)}."
+            )
     return parsed
 
 
-def _allowed_types(op: str, name: str) -> list[str]:
-    attr = next(attr for attr in op_def(op).attr if attr.name == name)
-    return [tf.as_dtype(code).name for code in attr.allowed_values.list.type]
+def _allowed(op: str, name: str) -> list[str]:
+    values = next(attr for attr in op_def(op).attr if attr.name == name).allowed_values.list
+    return [tf.as_dtype(code).name for code in values.type] + [text.decode() for text in values.s]
 
 
 def _implied(op: str) -> set[str]:
@@ -120,7 +122,7 @@ class Call:
         for attr in definition.attr:
             if attr.type != "type" or attr.name in settled:
                 continue
-            allowed = _allowed_types(op, attr.name)
+            allowed = _allowed(op, attr.name)
             typed = [n for a in definition.input_arg if a.type_attr == attr.name for n in _flat_names(op, a, attrs)]
             choices = [dtypes[name] for name in typed if name in dtypes]
             choices += [tf.as_dtype(attr.default_value.type).name] if attr.HasField("default_value") else []

@@ -16,7 +16,7 @@ SAMPLES = 24
 # Some kernels compute in float32 whatever their type, so the step suits that: about the cube root of its epsilon.
 STEP = 2.0**-8
 # The gradient's own rounding, and that of a forward op which approximates. A wrong formula is off by far more.
-MIN_SLACK, SLACK_STEPS = 1e-3, 16
+MIN_SLACK, SLACK_STEPS, CANCELLED_STEPS = 1e-3, 16, 2
 # An element whose allowance exceeds this share of a typical slope, as at a kink, is not judged.
 MAX_ALLOWANCE = 0.25
 # Operands of which the op reads one triangle, while its gradient is defined for a symmetric move.
@@ -79,15 +79,21 @@ def _slope(found: Pass, call: Call, values: dict[str, Array], name: str, at: tup
 
 def _elements(found: Pass, rng: Any) -> Iterator[dict[str, Any]]:
     call, values = _widest(found)
+    upstream = (
+        max(float(np.abs(found.values[UPSTREAM + key]).max(initial=0)) for key in found.used) if found.used else 0
+    )
     for name, gradient in found.gradients.items():
         if not gradient.size or gradient.shape != values[name].shape:
             continue
-        slack = max(MIN_SLACK, SLACK_STEPS * float_format(dtype_name(gradient))[0])
+        epsilon = float_format(dtype_name(gradient))[0]
+        slack = max(MIN_SLACK, SLACK_STEPS * epsilon)
         # Most slopes of a pooling or a slice are zero, so half of the sample is where the gradient is not.
         live, order = gradient.astype(np.float64).ravel() != 0, rng.permutation(gradient.size)
         chosen = dict.fromkeys([*order[live[order]][: SAMPLES // 2], *order[:SAMPLES]])
         places = [tuple(int(i) for i in np.unravel_index(flat, gradient.shape)) for flat in list(chosen)[:SAMPLES]]
         slopes = np.array([_slope(found, call, values, name, at) for at in places])
+        # A gradient such as 1 - y * y cancels, and then errs by a step of the upstream gradient, not of its own size.
+        slopes[:, 1] += CANCELLED_STEPS * epsilon * upstream
         claimed = np.array([float(gradient[at]) for at in places])
         sizes = np.fmax(np.abs(slopes[:, 0]), np.abs(claimed))
         sizes = sizes[np.isfinite(sizes) & (sizes > 0)]
