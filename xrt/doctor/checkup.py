@@ -56,7 +56,9 @@ class Checkup(Record):
     schema_version: int = Field(default=SCHEMA, alias="schema")
     xrt: str
     environment: Interpreter
-    source_environment: Interpreter | None = Field(default=None, description="The one from --python, which runs TensorFlow.")
+    source_environment: Interpreter | None = Field(
+        default=None, description="The one from --python, which runs TensorFlow."
+    )
     libraries: tuple[Library, ...] = ()
     devices: tuple[str, ...] = Field(default=(), description="What TensorFlow sees with no plugin.")
     providers: tuple[Provider, ...] = ()

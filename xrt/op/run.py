@@ -39,7 +39,7 @@ from xrt.tensors import dtype_name, is_inexact
 MODES = tuple(Target("tf", mode) for mode in ("eager", "graph", "xla"))
 
 # Each of these is a whole algorithm, whose inner roundings no probe can reach. Between the CPU's kernels and XLA's,
-# healthy ones were seen at under 4 times the usual limit.
+# healthy ones differ by some 5e-6 of their value, just past the usual limit.
 _ALGORITHMS = re.compile(
     r"FusedBatchNorm.*|Betainc|Igamma.*|[LD]i?gamma|Polygamma|Zeta|Ndtri|Erfinv|Bessel.*|I?R?FFT.*"
     r"|Cholesky|Svd|Qr|Lu|.*Eig(V2)?|(Log)?Matrix(Inverse|Determinant|SquareRoot|(Triangular)?Solve)"

@@ -51,6 +51,8 @@ def obstacle(op: str) -> str | None:
     handles = (tf.resource.as_datatype_enum, tf.variant.as_datatype_enum)
     if any(word in op for word in ("Random", "Multinomial", "TruncatedNormal", "Shuffle", "Sample")):
         return "it draws random numbers, which differ between devices by design"
+    if op in ("Switch", "Merge", "Enter", "Exit", "NextIteration", "LoopCond"):
+        return "it steers a loop or a branch"
     if any(argument.is_ref or argument.type in handles for argument in arguments):
         return "it works on a variable, a table or another handle"
     if definition.is_stateful or not definition.output_arg or not definition.input_arg:

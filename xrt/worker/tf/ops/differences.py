@@ -20,14 +20,15 @@ MIN_SLACK, SLACK_STEPS, CANCELLED_STEPS = 1e-3, 16, 2
 # An element whose allowance exceeds this share of a typical slope, as at a kink, is not judged.
 MAX_ALLOWANCE = 0.25
 # Operands of which the op reads one triangle, while its gradient is defined for a symmetric move.
-_SYMMETRIC = ("Cholesky", "SelfAdjointEigV2")
+_SYMMETRIC = ("Cholesky",)
 
 
-def exemption(forward: Call) -> str | None:
+def exemption(found: Pass) -> str | None:
+    forward = found.forward
     if "Quant" in forward.op:
         return f"{forward.op} is a staircase, and its gradient is by design not its slope"
-    if any(dtype.startswith("complex") for dtype in forward.operands.values()):
-        return "xrt takes no differences of complex operands"
+    if any(array.dtype.kind == "c" for array in found.values.values()):
+        return "xrt takes no differences of complex numbers"
     return None
 
 

@@ -16,17 +16,9 @@ from xrt.worker.tf.frozen import to_array, to_tensor
 from xrt.worker.tf.ops.calls import Call, obstacle
 
 UPSTREAM = "grad_"
-# Kernels that the registry of one TensorFlow or another does not use: the forward op, and the operands in order.
-# `x` and `w` are the forward operands, `y` the output and `dy` its gradient. The last name is what it differentiates.
-_UNREGISTERED = {
-    "EluGrad": ("Elu", "dy y x"),
-    "SeluGrad": ("Selu", "dy y x"),
-    "InvGrad": ("Inv", "y dy x"),
-    "Conv2DBackpropInputV2": ("Conv2D", "x w dy x"),
-    "Conv2DBackpropFilterV2": ("Conv2D", "x w dy w"),
-    "Conv3DBackpropInput": ("Conv3D", "x w dy x"),
-    "Conv3DBackpropFilter": ("Conv3D", "x w dy w"),
-}
+# Kernels that the registry of one TensorFlow or another does not use, with their forward op and whether its output
+# comes before the upstream gradient among their operands.
+_UNREGISTERED = {"EluGrad": ("Elu", False), "SeluGrad": ("Selu", False), "InvGrad": ("Inv", True)}
 
 
 def is_gradient(op: str) -> bool:
@@ -94,14 +86,9 @@ def differentiate(forward: Call, values: Mapping[str, Any], op: str | None) -> B
 
 
 def _by_table(op: str, forward: Call, operands: Mapping[str, Any], outputs: Any, upstream: Any) -> Backward:
-    *order, moved = _UNREGISTERED[op][1].split()
-    names = dict(zip("xw", operands))
-    tensors = {short: operands[name] for short, name in names.items()}
-    tensors.update(y=next(iter(outputs.values())), dy=next(iter(upstream.values())))
-    own = {attr.name for attr in private.op_def(op).attr}
-    call = Call(op, {name: value for name, value in forward.attrs.items() if name in own})
-    (gradient,) = call.apply(dict(zip(call.operands, (tensors[short] for short in order)))).values()
-    return Backward(outputs, {names[moved]: gradient}, list(upstream), gradient.op)
+    call, pair = Call(op, forward.attrs), [*outputs.values(), *upstream.values()]
+    (gradient,) = call.apply(dict(zip(call.operands, pair if _UNREGISTERED[op][1] else pair[::-1]))).values()
+    return Backward(outputs, dict.fromkeys(operands, gradient), list(upstream), gradient.op)
 
 
 def call_of(node: Any) -> Call:

@@ -16,7 +16,7 @@ from xrt.worker.tf.ops import gradients, operands
 from xrt.worker.tf.ops.calls import Call
 from xrt.worker.tf.ops.gradients import UPSTREAM, Pass
 from xrt.worker.tf.ops.operands import REJECTIONS, Wishes
-from xrt.worker.tf.ops.recipes import recipe
+from xrt.worker.tf.ops.recipes import UP_TO_SIGN, recipe
 
 # These gradients take the forward output and not its input, so all that can be wrong with it is its range.
 # Relu's are left out on purpose: TensorFlow documents that they take either.
@@ -32,11 +32,16 @@ def call_for(op: str, attrs: Mapping[str, Any], dtypes: Mapping[str, str]) -> Ca
 
 
 def _upstream(forward: Call, values: Tensors, rng: Any) -> dict[str, Array]:
-    return {
+    # No gradient is sent back through an output whose sign is free, or a loss's own by-product for its gradient.
+    skipped = (*UP_TO_SIGN.get(forward.op, ()), *(["backprop"] if "CrossEntropy" in forward.op else []))
+    found = {
         UPSTREAM + name: operands.random_values(rng, dtype_name(array), array.shape, "normal")
         for name, array in forward.run(values).items()
-        if is_inexact(dtype_name(array))
+        if is_inexact(dtype_name(array)) and name not in skipped
     }
+    if not found:
+        raise UsageError(f"{forward.op} has no output with one right gradient.", "Compare the op itself.")
+    return found
 
 
 def passes(forward: Call, op: str | None, wishes: Wishes, rng: Any, count: int) -> list[tuple[str, Pass]]:

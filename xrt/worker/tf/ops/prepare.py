@@ -17,11 +17,10 @@ from xrt.worker.tf.ops import calls, differences, gradients, operands, passes
 from xrt.worker.tf.ops.calls import Call
 from xrt.worker.tf.ops.gradients import UPSTREAM, Pass
 from xrt.worker.tf.ops.operands import STYLES, Wishes
+from xrt.worker.tf.ops.recipes import UP_TO_SIGN
 
 # Each device keeps what it likes in these, so they are neither compared nor carried from one to another.
 _RESERVED = "reserve_space"
-# A factorisation fixes its vectors only up to sign.
-_UP_TO_SIGN = {"Svd": ("u", "v"), "SelfAdjointEigV2": ("v",), "Qr": ("q", "r"), "Eig": ("v",)}
 
 
 @dataclass
@@ -52,7 +51,7 @@ def describe(name: str, attrs: dict[str, str], dtypes: dict[str, str]) -> dict[s
 
 def _compared(op: str, results: Mapping[str, Any]) -> dict[str, Any]:
     kept = {name: value for name, value in results.items() if not name.startswith(_RESERVED)}
-    return {name: tf.abs(value) if name in _UP_TO_SIGN.get(op, ()) else value for name, value in kept.items()}
+    return {name: tf.abs(value) if name in UP_TO_SIGN.get(op, ()) else value for name, value in kept.items()}
 
 
 def _plain(call: Call, wishes: Wishes, given: Sequence[Wishes], rng: Any) -> Plan:
@@ -148,7 +147,7 @@ def prepare(
         plan = _plain(call, wishes, own, rng)
     _save(plan, path)
     forward = plan.passes[0].forward if plan.passes else None
-    exemption = differences.exemption(forward) if forward else None
+    exemption = differences.exemption(plan.passes[0]) if forward else None
     return {
         "op": call.op,
         "title": plan.title,

@@ -13,6 +13,8 @@ import numpy as np
 
 # Odd, unequal sizes reach both the vectorised body of a kernel and its tail, and show swapped axes.
 MATRIX, SQUARES, IMAGE, VOLUME = (5, 67), (3, 6, 6), (2, 9, 8, 7), (2, 5, 6, 7, 3)
+# A factorisation fixes these outputs only up to sign.
+UP_TO_SIGN = {"Svd": ("u", "v"), "SelfAdjointEigV2": ("v",), "Qr": ("q", "r"), "Eig": ("v",)}
 _CHANNEL = (-1,)
 _WINDOW, _STRIDE = [1, 3, 3, 1], [1, 2, 2, 1]
 _CONV, _CONV_3D = {"strides": _STRIDE, "padding": "SAME"}, {"strides": [1, 1, 2, 2, 1], "padding": "SAME"}

@@ -1,0 +1,90 @@
+"""Each use of TensorFlow's private API, held to the behaviour that xrt relies on."""
+
+import os
+import shutil
+import subprocess
+import sys
+
+import pytest
+import tensorflow as tf
+
+from tests.conftest import ROOT
+from tests.plugins.build import build
+from xrt.worker.tf import private
+
+
+def test_op_def_gives_a_signature_or_none():
+    assert [argument.name for argument in private.op_def("AddV2").input_arg] == ["x", "y"]
+    assert private.op_def("NoSuchOp") is None
+
+
+def test_gradient_functions_are_the_registered_ones():
+    functions = private.gradient_functions()
+
+    assert "lrn_grad" in functions["LRN"].__code__.co_names
+    assert "Shape" not in functions
+
+
+def test_execute_op_runs_a_kernel_on_flat_operands():
+    attrs = ("N", 2, "T", tf.int32.as_datatype_enum)
+
+    assert private.execute_op("AddN", 1, [tf.constant(2), tf.constant(3)], attrs)[0].numpy() == 5
+
+
+def test_call_flat_takes_nested_arguments_by_position_and_keeps_captures():
+    scale, spec = tf.Variable(10.0), tf.TensorSpec([])
+    traced = tf.function(lambda pair: scale * pair["a"] - pair["b"], autograph=False)
+
+    function = traced.get_concrete_function({"a": spec, "b": spec})
+
+    assert private.call_flat(function, [tf.constant(3.0), tf.constant(1.0)]).numpy() == 29
+
+
+def executed(function, *arguments):
+    with private.executed_nodes() as nodes:
+        tf.function(function, autograph=False)(*arguments)
+    return {node.op: node.device for node in nodes}
+
+
+def test_executed_nodes_are_placed():
+    assert executed(lambda x: tf.tanh(x), tf.ones(3))["Tanh"].endswith("CPU:0")
+
+
+def test_optimiser_options_apply_inside_the_block_only():
+    before = tf.config.optimizer.get_experimental_options()
+
+    with private.optimiser_options({"disable_meta_optimizer": True}):
+        assert "Neg" in executed(lambda x: tf.negative(tf.negative(x)), tf.ones(3))
+
+    assert "Neg" not in executed(lambda x: tf.negative(tf.negative(x)), tf.ones(3))
+    assert tf.config.optimizer.get_experimental_options() == before
+
+
+def test_load_plugin_raises_for_a_file_that_is_no_library(tmp_path):
+    (tmp_path / "libbad.so").write_bytes(b"not a library")
+
+    with pytest.raises(tf.errors.NotFoundError):
+        private.load_plugin(str(tmp_path / "libbad.so"))
+
+
+IMPORT_WITH_ONE_PLUGIN = """
+import sys
+from xrt.worker import plugins
+tf = plugins.import_tensorflow(sys.argv[1:])
+from xrt.worker.tf import private
+print([device.device_type for device in tf.config.list_logical_devices()], private.onednn_enabled())
+"""
+
+
+@pytest.mark.skipif(sys.platform != "linux" or not shutil.which("cc"), reason="needs Linux and a C compiler")
+def test_only_the_chosen_plugin_loads_and_onednn_follows_its_switch(tmp_path):
+    folder = tmp_path / "site-packages" / "tensorflow-plugins"
+    folder.mkdir(parents=True)
+    (folder / "libbad.so").write_bytes(b"would stop the import")
+    switch = "0" if private.onednn_enabled() else "1"
+    env = {"PYTHONPATH": f"{ROOT}:{folder.parent}", "TF_ENABLE_ONEDNN_OPTS": switch, "CUDA_VISIBLE_DEVICES": ""}
+
+    command = [sys.executable, "-c", IMPORT_WITH_ONE_PLUGIN, build("fake_device", tmp_path)]
+    done = subprocess.run(command, env={**os.environ, **env}, capture_output=True, text=True)
+
+    assert done.stdout.strip() == f"['CPU', 'FAKE'] {switch == '1'}", done.stderr
