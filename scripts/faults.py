@@ -65,8 +65,9 @@ class Site:
     def append(self, op: str, *others: str, **attrs: object) -> NodeProto:
         output, self.node.output[0] = self.node.output[0], self.node.name + "/inner"
         added = helper.make_node(op, [self.node.output[0], *others], [output], self.node.name + "/added", **attrs)
-        self.graph.node.insert(list(self.graph.node).index(self.node) + 1, added)
-        return added
+        index = list(self.graph.node).index(self.node) + 1
+        self.graph.node.insert(index, added)
+        return self.graph.node[index]
 
     def weight(self) -> tuple[int, np.ndarray] | None:
         found = [(slot, self.constant(slot)) for slot in range(len(self.node.input))] if self.op in WEIGHTED else []
@@ -283,14 +284,21 @@ class Fault:
 
 
 def data_nodes(model: onnx.ModelProto) -> list[str]:
-    """The nodes whose values, not just shapes, depend on an input. Inside a loop, all but those on scalars of it."""
+    """The nodes whose values, not just shapes, depend on an input.
+
+    Those that prepare a table's ids are left out. They wrap negative ids round, which provably changes no valid one.
+    """
     varying = {value.name for graph in graphs(model.graph) for value in graph.input}
+    stored = {tensor.name for tensor in model.graph.initializer}
+    ids = {node.input[1] for node in model.graph.node if node.op_type == "Gather" and node.input[0] in stored}
+    for node in reversed(model.graph.node):
+        ids.update(node.input if not ids.isdisjoint(node.output) else ())
     found = []
     for graph in graphs(model.graph):
         for node in graph.node:
             if node.op_type != "Shape" and not varying.isdisjoint(node.input):
                 varying.update(node.output)
-                found.append(node.name)
+                found += [node.name] if ids.isdisjoint(node.output) else []
     return found
 
 

@@ -95,8 +95,11 @@ def classifier(tmp_path_factory, workers):
 
 def to_half(source, target):
     from onnxruntime.transformers.float16 import convert_float_to_float16
+    from onnxruntime.transformers.onnx_model import OnnxModel
 
-    onnx.save(convert_float_to_float16(onnx.load(source), keep_io_types=True), target)
+    model = OnnxModel(convert_float_to_float16(onnx.load(source), keep_io_types=True))
+    model.topological_sort()
+    onnx.save(model.model, target)
 
 
 def to_int8(source, target):

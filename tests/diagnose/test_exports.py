@@ -60,8 +60,8 @@ def plant(export, path, *wanted):
         ("resnet", "weight_transposed", 1, "swapping its axes"),
         ("transformer", "epsilon", 1, "using 1e-05"),
         ("transformer", "axis", 0, "axis="),
-        ("transformer", "mask", 0, "swapping"),
-        ("gru", "lost_activation", 0, "Sigmoid"),
+        ("transformer", "mask", -1, "swapping"),
+        ("gru", "lost_activation", -1, "Tanh"),
     ],
 )
 def test_a_planted_fault_is_located_and_explained(check, exported, tmp_path, name, kind, position, cause):

@@ -13,7 +13,7 @@ from xrt.graphs.graph import Graph, Node
 from xrt.graphs.layers import Layers
 from xrt.inputs.domains import table_rows
 from xrt.records import CoverageSummary
-from xrt.tensors import Array, is_float
+from xrt.tensors import Array
 
 _KINKED_AT_ZERO = ("Relu", "Relu6", "LeakyRelu", "Elu", "Selu", "Celu", "PRelu")
 _ORDERINGS = ("Greater", "GreaterEqual", "Less", "LessEqual", "GreaterOrEqual", "LessOrEqual", "Equal", "NotEqual")
@@ -76,16 +76,8 @@ class Coverage:
 
     def _guards_an_index(self, node: Node) -> bool:
         """Keras wraps negative ids round, and valid ids never take that side."""
-        return (
-            node.op == "Less"
-            and self.graph.scalar(node.inputs[1]) == 0
-            and any(
-                reader.op in ("SelectV2", "Where")
-                and reader.inputs[2] == node.inputs[0]
-                and not is_float("".join(reader.dtypes))
-                for reader in self.graph.consumers.get(node.outputs[0], ())
-            )
-        )
+        zero = self.graph.value(node.inputs[1]) if node.op == "Less" else None
+        return zero is not None and zero.dtype.kind == "i" and not zero.any()
 
     def tables(self) -> Iterator[tuple[Node, int, Array]]:
         """Each table of weights that the inputs index, its rows, and those that no case read."""

@@ -247,6 +247,12 @@ def weight_edits(node: Node, clues: Clues, mended: Mapping[str, Array]) -> Itera
             options += [
                 (source.removesuffix(":0"), layout) for layout in fitting or [weight] * (weight.size == now.size)
             ]
+        # The export may have folded a per-channel scale, such as BatchNorm's, into it.
+        scales = [
+            c.reshape(-1, *[1] * (now.ndim - 1)) for c in clues.source_constants.values() if c.shape == now.shape[:1]
+        ]
+        plain = [(source, w.reshape(now.shape)) for source, w in options if source != name and now.ndim > 2]
+        options += [(source, weight * scale) for source, weight in plain for scale in scales]
         for source, weight in options:
             if not np.array_equal(value := weight.reshape(now.shape).astype(now.dtype), now):
                 yield Edit(

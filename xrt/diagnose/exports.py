@@ -204,7 +204,7 @@ def _describe(
     if (
         why
         and report
-        and report.matched
+        and len(report.matched) > 1
         and not report.unmatched
         and all(d.kind == "scaled" for d in report.differences)
     ):

@@ -6,7 +6,7 @@ import numpy as np
 
 from xrt.cases import Case, output_of
 from xrt.checks import noise
-from xrt.checks.compare import Deviation, deviation, number
+from xrt.checks.compare import Deviation, deviation
 from xrt.checks.noise import FIRST_PROBES, SECOND_PROBES
 from xrt.errors import Stopped
 from xrt.lab.lab import Lab
@@ -129,8 +129,9 @@ def _file_is_right(lab: Lab, trial: Trial, case: Case) -> bool:
 
 
 def _note(trial: Trial, case: Case, cause: str, switch: str | None = None) -> Finding:
-    key, found = worst(trial, case)
-    size = f"by up to {number(found.error)}" if found.error is not None else f"in {found.wrong} elements"
+    pairs = [pair for each in trial.judgement.deviations.values() for pair in each.items() if not pair[1].agrees]
+    key, found = max(pairs, key=lambda pair: pair[1].error or 0)
+    size = f"by {found.error:.2g} at worst" if found.error is not None else f"in {found.wrong} elements"
     return Finding(
         severity=Severity.NOTE if switch is None else Severity.WARNING,
         kind=Kind.PRECISION,

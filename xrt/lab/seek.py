@@ -67,7 +67,7 @@ def _climb(lab: Lab, invariant: Invariant, start: Case, free: Mapping[str, Domai
             )
             output = lab.paired.run_case(runner, case)[invariant.output]
             if invariants.violation(
-                invariant, output, output * 0 + np.clip(0, invariant.low, invariant.high), lab.oracle.coarsest
+                invariant, output, np.full_like(output, np.clip(0, invariant.low, invariant.high)), lab.oracle.coarsest
             ):
                 return case if step >= 0 else None
             # On a plateau, moving on is the only way to get off it.

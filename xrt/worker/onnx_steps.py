@@ -149,8 +149,8 @@ class OnnxSteps(Stepper):
             _sessions[key] = onnxruntime.InferenceSession(key, settings, providers=[ort.CPU])
         try:
             results = _sessions[key].run(None, {name: ort.to_runtime(value) for name, value in feeds.items()})
-        except RuntimeError as error:
-            raise Stopped("cannot-run", f"{step.name}: {error}") from error
+        except Exception as error:  # onnxruntime's errors share no other base, and the session does not know the name
+            raise Stopped("cannot-run", f"node '{step.name}': {error}") from error
         return [ort.from_runtime(value) for value in results]
 
 
