@@ -175,6 +175,10 @@ class Generator:
         coarse = self._rng.random(
             [size if i == 0 or size < 16 else self._rng.integers(2, 8) for i, size in enumerate(shape)]
         )
+        # Each image and channel gets its own brightness, which is what survives a global average.
+        coarse **= np.exp(
+            self._rng.uniform(-1, 1, [size if i == 0 or size < 16 else 1 for i, size in enumerate(shape)])
+        )
         picks = [np.arange(size) * have // size for size, have in zip(shape, coarse.shape)]
         return np.asarray(coarse[np.ix_(*picks)], np.float32)
 

@@ -23,8 +23,9 @@ from xrt.messages import gist
 from xrt.tensors import Array, dtype_name, is_float, is_inexact, is_integer
 
 # Work is counted, not timed, so that the same model always gets the same cases. The unit is one multiply-add;
-# touching an element or starting an op costs about this many. The budget is a fraction of a second of one runtime.
-ELEMENT_WORK, STEP_WORK = 40, 300_000
+# touching an element, judging an output element and starting an op cost about this many.
+# The budget is a fraction of a second of one runtime.
+ELEMENT_WORK, OUTPUT_WORK, STEP_WORK = 40, 4000, 300_000
 BUDGET = 4e9
 THOROUGH_FACTOR = 8
 MIN_ROWS, MAX_ROWS = 6, 160
@@ -142,7 +143,9 @@ class Planner:
             return  # coverage is then lower than the truth, which is safe
         self.work.coverage.add(survey)
         rows = max([array.shape[0] for array in case.feeds.values() if array.ndim] + [1]) if self._batched() else 1
-        self._row_work = (survey["work"] + ELEMENT_WORK * survey["elements"]) * self._calls / rows
+        compared = sum(np.size(output) for output in survey["outputs"].values())
+        work = survey["work"] + ELEMENT_WORK * survey["elements"] + OUTPUT_WORK * compared
+        self._row_work = work * self._calls / rows
         self._fixed_work = STEP_WORK * survey["steps"] * self._calls
 
     def _batched(self) -> bool:
@@ -177,8 +180,13 @@ class Planner:
             self.work.rejection = "timeout" if stop.status == "timeout" else self.work.rejection or gist(stop.message)
             return None
         floats = [array for array in outputs.values() if is_float(dtype_name(array))]
-        # Minus infinity is an ordinary masked logit. NaN means that the case left the model's domain.
-        if any(np.isnan(array).any() or np.isposinf(array).any() for array in floats):
+        # NaN means that the case left the model's domain. Minus infinity is an ordinary masked logit, unless only
+        # a guessed scale brings it on.
+        broken = any(np.isnan(array).any() or np.isposinf(array).any() for array in floats)
+        if case.stretched and any(np.isneginf(array).any() for array in floats):
+            first = next(iter(self.work.reference.values()), {}).values()
+            broken |= not any(np.isneginf(array).any() for array in first if is_float(dtype_name(array)))
+        if broken:
             case = dataclasses.replace(case, extreme=True)
         self.work.reference[case] = outputs
         return case

@@ -53,6 +53,7 @@ def write(frozen: Frozen, path: str) -> None:
         "variables": sorted(frozen.variables),
         "tables": frozen.tables,
         "handles": list(frozen.handles),
+        "compiled_calls": frozen.compiled_calls,
     }
     with open(path + ".tensors", "wb") as tensors, open(path, "w") as file:
         json.dump(pack(plain, tensors), file)
@@ -70,4 +71,5 @@ def read(path: str) -> Frozen:
         variables=set(plain["variables"]),
         tables={name: (keys, values) for name, (keys, values) in plain["tables"].items()},
         handles=dict.fromkeys(plain["handles"]),
+        compiled_calls=plain["compiled_calls"],
     )

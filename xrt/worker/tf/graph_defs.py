@@ -99,6 +99,9 @@ def freeze_file(spec: dict[str, Any]) -> Frozen:
     read = {name.lstrip("^").split(":")[0] for node in graph_def.node for name in node.input}
     named = {name.split(":")[0] for name in spec["to"]}
     ends = [n for n in graph_def.node if n.name not in read and n.op not in _NOT_OUTPUTS and op_def(n.op)]
+    # A TensorFlow 1 branch leaves unread markers of which way it went.
+    switches = {node.name for node in graph_def.node if node.op in ("Switch", "RefSwitch")}
+    ends = [n for n in ends if not (n.op == "Identity" and n.input[0].split(":")[0] in switches)]
     ends = [n for n in graph_def.node if n.name in named] or ends
     ends = [(node, layout[0][2]) for node in ends if (layout := output_layout(node.op, node.attr))]
     nodes = program_order(graph_def.node, [node.name for node, _ in ends])
