@@ -21,7 +21,7 @@ from xrt.errors import Stopped, UsageError
 from xrt.tensors import Tensors, pack, unpack
 
 _PACKAGE = os.path.dirname(os.path.dirname(os.path.abspath(__file__)))
-_FULL = (errno.ENOSPC, errno.EFBIG, errno.EDQUOT)
+_FULL = (errno.ENOSPC, errno.EFBIG, *([errno.EDQUOT] if os.name == "posix" else []))
 _loaded: dict[int, Any] = {}
 _handles = itertools.count()
 
