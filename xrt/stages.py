@@ -6,10 +6,11 @@ from collections.abc import Callable
 from pathlib import Path
 
 from xrt import environment, summary
-from xrt.cases import match_port
+from xrt.cases import Case, match_port
 from xrt.checks import invariants
 from xrt.checks.coverage import Coverage
 from xrt.checks.graph import narrowest_float, storage_unit
+from xrt.diagnose.refusals import explain_unloadable
 from xrt.errors import Stopped, UsageError
 from xrt.forms import Form
 from xrt.graphs.onnx_file import Unreadable
@@ -23,13 +24,14 @@ from xrt.lab.oracle import Oracle
 from xrt.lab.paired import Paired
 from xrt.lab.runner import Clock
 from xrt.lab.subjects import Bench, OnnxFile, Subject, TfModel
+from xrt.lab.trials import Trial
 from xrt.launch import START_SECONDS, Workers
 from xrt.messages import gist
 from xrt.options import Options
 from xrt.records import Culprit, Environment, Finding, Kind, Report, Run, Severity, Status
 from xrt.replay import record
 from xrt.store import RunFolder, write_npz
-from xrt.targets import Roster
+from xrt.targets import ORT_NOOPT, Roster
 
 EXPORT = "model.onnx"
 
@@ -176,8 +178,36 @@ class Stages:
         self._begin("validating the ONNX file")
         exporting.validate(self._obtained, source, self._bench, self._path)
 
+    def _stands_in(self, lab: Lab) -> bool:
+        """For an ONNX source, onnxruntime without its optimiser is the reference, and may refuse the file."""
+        trial = Trial(ORT_NOOPT, lab.source, lab.paired)
+        try:
+            with lab.source.reference() as runner:
+                runner.load()
+        except Stopped as stop:
+            if stop.status not in ("cannot-run", "crashed"):
+                raise
+            if not lab.alone:
+                message = f"{self._form.path} cannot be the source, as onnxruntime refuses it: {gist(stop.message)}."
+                raise UsageError(message, "Check it alone first.") from stop
+            if not any(target.runtime == "ort" for target in self._roster.targets):
+                raise
+            case = Case("loading", ({},))
+            trial.stops[case] = stop
+            lab.trials.append(trial)
+            lab.unchecked.append("Every other target, as there is no reference to hold it against.")
+            lab.findings.append(explain_unloadable(lab, trial, case))
+            return False
+        if lab.alone and self._roster.targets == (ORT_NOOPT,):
+            raise UsageError(
+                "--on ort:noopt would compare the file with itself, as that is its reference.", "Add ort or tract."
+            )
+        return True
+
     def _choose_cases(self, lab: Lab, planner: Planner) -> None:
         self._begin("running the reference")
+        if isinstance(lab.source, OnnxFile) and not self._stands_in(lab):
+            return
         lab.work = planner.run(lab.paired.pinned_sizes() if lab.paired else {})
         lab.oracle = Oracle(lab.source, lab.work.reference)
         lab.findings += [

@@ -61,7 +61,7 @@ def plant(export, path, *wanted):
         ("transformer", "epsilon", 1, "using 1e-05"),
         ("transformer", "axis", 0, "axis="),
         ("transformer", "mask", -1, "swapping"),
-        ("gru", "lost_activation", -1, "Tanh"),
+        ("gru", "lost_activation", 0, "applying the source's Relu"),
     ],
 )
 def test_a_planted_fault_is_located_and_explained(check, exported, tmp_path, name, kind, position, cause):
@@ -113,6 +113,19 @@ def test_a_fault_inside_a_branch(check, tmp_path):
     report = check(branching(tmp_path / "a.onnx", "Tanh"), onnx=branching(tmp_path / "b.onnx", "Softsign"))
 
     assert (report.findings[0].nodes, report.findings[0].why) == (("t",), "making it Tanh restores agreement")
+
+
+def test_a_fault_inside_a_loop(check, tmp_path):
+    from keras import layers
+
+    source = saved_keras(tmp_path / "m.keras", lambda x: layers.Dense(2)(layers.LSTM(4, activation="relu")(x)), (5, 3))
+    export = export_of(check(source, on=["ort"]))
+    [node] = plant(export, tmp_path / "broken.onnx", ("other_activation", 0))
+
+    report = check(source, onnx=tmp_path / "broken.onnx")
+
+    assert node not in {top.name for top in onnx.load(export).graph.node}
+    assert [(f.nodes, f.layer) for f in report.findings if f.severity == "error"] == [((node,), "lstm")]
 
 
 def test_another_training_is_called_stale(check, tmp_path):

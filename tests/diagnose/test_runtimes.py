@@ -165,3 +165,22 @@ def test_validation(check, tmp_path, body, kind, said):
     assert [(f.kind, f.culprit, said in f.message) for f in report.findings[:1]] == (
         [(kind, "export", True)] if kind else []
     )
+
+
+def test_a_valid_file_alone_that_onnxruntime_has_no_kernel_for_fails(check, tmp_path):
+    text = "g (double[1,1,4,4] x) => (double[1,1,1,1] y) { [pool] y = GlobalLpPool(x) }"
+
+    report = check(saved_onnx(tmp_path / "m.onnx", text))
+
+    finding = report.findings[0]
+    assert (report.verdict, finding.kind, finding.culprit, finding.nodes) == (
+        "fail",
+        "cannot-run",
+        "onnxruntime",
+        ("pool",),
+    )
+
+
+def test_a_file_is_not_passed_for_agreeing_with_itself(check, tmp_path):
+    with pytest.raises(Exception, match="compare the file with itself"):
+        check(saved_onnx(tmp_path / "m.onnx", "g (float[2] x) => (float[2] y) { y = Tanh(x) }"), on=["ort:noopt"])

@@ -23,6 +23,7 @@ from xrt.graphs.cut import cut
 from xrt.graphs.graph import Graph, Node
 from xrt.lab.acquit import subject_feeds
 from xrt.lab.lab import Lab
+from xrt.lab.outcomes import stop_finding
 from xrt.lab.subjects import OnnxFile
 from xrt.lab.trials import Trial
 from xrt.messages import gist, listed
@@ -113,6 +114,15 @@ def explain_refusal(lab: Lab, trial: Trial, case: Case, plain: Finding) -> Findi
         update["next"] = f"turn it off: {trial.plugin.switch}"
     finding = plain.model_copy(update=update)
     return finding.model_copy(update={"repro": _repro(lab, trial, target, case, finding, part)})
+
+
+def explain_unloadable(lab: Lab, trial: Trial, case: Case) -> Finding:
+    """onnxruntime refuses a file that has no source. With no run to cut up, only its message can say where."""
+    graph = trial.subject.graph
+    update: dict[str, Any] = {"culprit": Culprit.EXPORT if lab.obtained.findings else Culprit.ONNXRUNTIME}
+    if nodes := named_nodes(graph, trial.stops[case].message)[:1]:
+        update.update(located(lab, trial, Taps(graph, {}), nodes), where=None)
+    return stop_finding(trial, case).model_copy(update=update)
 
 
 def _alike(first: str, second: str) -> bool:

@@ -47,14 +47,14 @@ class Suspect:
     def __init__(self, lab: Lab, trial: Trial, subject: Subject, feeds: Tensors) -> None:
         self.lab, self.trial, self.subject, self.feeds = lab, trial, subject, feeds
         self.target = effective_target(trial)
+        # TF32 would make every product look wrong, and hide the real fault among them.
+        self.settings = {**trial.settings, **({"tf32": False} if trial.target.device or trial.plugin else {})}
         self.taps: Taps = tap(subject, feeds, lab.oracle_in(None))
         self.reducer = Reducer(self.taps, self.shows)
 
     def result(self, feeds: Tensors, fetches: Sequence[str], **options: Any) -> dict[str, Array]:
         with contextlib.suppress(Stopped):
-            return self.subject.run_part(
-                self.target, feeds, fetches, self.taps.values, **self.trial.settings, **options
-            )
+            return self.subject.run_part(self.target, feeds, fetches, self.taps.values, **self.settings, **options)
         return {}
 
     def shows(self, feeds: Tensors, fetch: str, expected: Array) -> bool:

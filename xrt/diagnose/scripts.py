@@ -106,7 +106,8 @@ _TENSORFLOW = Template("""\
 
 def main(arguments):
     import tensorflow as tf
-$setup
+
+    tf.config.experimental.enable_tensor_float_32_execution(False)$setup
     io = np.load(HERE / "io.npz")
     graph = tf.compat.v1.GraphDef.FromString((HERE / "graph.pb").read_bytes())
 
@@ -118,6 +119,7 @@ $setup
         return int(wrong(OUTPUT, model(*[tf.constant(io[name]) for name in INPUTS]).numpy(), io))
 """)
 
+_EXACT_CUDA = "('CUDAExecutionProvider', {'use_tf32': 0})"
 _PROVIDERS = {
     "cuda": "CUDA",
     "tensorrt": "Tensorrt",
@@ -149,7 +151,10 @@ def onnx_script(
             "CPUExecutionProvider"
         ]
         off = "\n    options.graph_optimization_level = ort.GraphOptimizationLevel.ORT_DISABLE_ALL"
-        body = _ORT.substitute(options=off if target.mode == "noopt" else "", providers=repr(providers))
+        body = _ORT.substitute(
+            options=off if target.mode == "noopt" else "",
+            providers=repr(providers).replace("'CUDAExecutionProvider'", _EXACT_CUDA),
+        )
     constants = f"PART = {part!r}  # inputs and outputs\nWHOLE = {whole!r}\nCALLS = {calls}"
     return _FRAME.substitute(usage=_ONNX_USAGE, message=repr(message), constants=constants, body=body + _ONNX_MAIN)
 

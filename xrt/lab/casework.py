@@ -129,7 +129,7 @@ class Planner:
         try:
             self.work.reference[case] = self._source.run_case(self._reference, case)
         except Stopped as stop:
-            if stop.status == "timeout" or (self._source.graph.nodes and not self._source.graph.nodes[0].dtypes):
+            if stop.status == "timeout":
                 raise
             raise UsageError(
                 f"The model itself rejects {case.name}: {gist(stop.message)}.", "Check its shapes and values."

@@ -80,6 +80,7 @@ def write_part(spec: dict[str, Any], feeds: dict[str, Array], fetches: list[str]
     outputs = [Port(name, "float32", None) for name in fetches]
     part = dataclasses.replace(frozen, inputs=inputs, outputs=outputs, states=[]).pruned()
     emitted = Emitted(part, lambda name: name in part.variables)
+    emitted.drop_placeholders()
     with open(path, "wb") as file:
         file.write(emitted.graph_def.SerializeToString())
     names = {name: emitted.tensor[name] for name in [*feeds, *fetches, *emitted.fed]}

@@ -187,6 +187,14 @@ class Emitted:
         for step in frozen.steps:
             self._emit(self.graph_def.node.add(), step, self.tensor)
 
+    def drop_placeholders(self) -> None:
+        """For a graph whose inputs will all be mapped on import. Older XLA refuses even an unused placeholder."""
+        for node in self.graph_def.node:
+            if node.op == "Placeholder" and node.attr["dtype"].type != tf.resource.as_datatype_enum:
+                node.op = "Const"
+                node.attr["value"].tensor.dtype = node.attr["dtype"].type
+                del node.attr["shape"]
+
     def _leaf(self, tensor: str, op: str) -> Any:
         name = _legal(tensor)
         while name in self._taken:
@@ -292,6 +300,7 @@ def as_function(frozen: Frozen, fetches: Sequence[str], jit: bool = False) -> Ca
         )
 
     if jit:
+        emitted.drop_placeholders()
         function = tf.function(imported, jit_compile=True, autograph=False).get_concrete_function(*specs)
         return lambda *values: function(*values, *bound.values())
     # `wrap_function` adds no control edges of its own, which TensorFlow 1's loops and branches would not survive.
