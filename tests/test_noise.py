@@ -151,3 +151,14 @@ def test_a_random_model_is_inconclusive_and_says_why(check, tmp_path):
         "nondeterministic",
         ("RandomUniform",),
     )
+
+
+def test_keras_2_layer_norm_passes_in_every_mode(check, tmp_path):
+    import tf_keras
+
+    x = tf_keras.Input((6, 32), name="x")
+    tf_keras.Model(x, tf_keras.layers.LayerNormalization()(tf_keras.layers.Dense(32)(x))).save(tmp_path / "m.h5")
+
+    report = check(tmp_path / "m.h5", on=["all"])
+
+    assert (report.verdict, len(report.runs)) == ("pass", 7)

@@ -151,10 +151,8 @@ def onnx_script(
             "CPUExecutionProvider"
         ]
         off = "\n    options.graph_optimization_level = ort.GraphOptimizationLevel.ORT_DISABLE_ALL"
-        body = _ORT.substitute(
-            options=off if target.mode == "noopt" else "",
-            providers=repr(providers).replace("'CUDAExecutionProvider'", _EXACT_CUDA),
-        )
+        listing = repr(providers).replace("'CUDAExecutionProvider'", _EXACT_CUDA)
+        body = _ORT.substitute(options=off if target.mode == "noopt" else "", providers=listing)
     constants = f"PART = {part!r}  # inputs and outputs\nWHOLE = {whole!r}\nCALLS = {calls}"
     return _FRAME.substitute(usage=_ONNX_USAGE, message=repr(message), constants=constants, body=body + _ONNX_MAIN)
 

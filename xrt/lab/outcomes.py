@@ -5,12 +5,12 @@ from __future__ import annotations
 import numpy as np
 
 from xrt.cases import Case, output_of
-from xrt.checks.compare import cosine, decisions
-from xrt.checks.noise import real
+from xrt.checks.compare import cosine, decisions, deviation
+from xrt.checks.noise import fixed, real
 from xrt.errors import Stopped
 from xrt.lab import acquit
 from xrt.lab.lab import Lab
-from xrt.lab.oracle import agree, plainest_first
+from xrt.lab.oracle import GROSS, agree, plainest_first
 from xrt.lab.promises import breaches
 from xrt.lab.trials import Trial
 from xrt.messages import gist
@@ -71,12 +71,27 @@ def effect(lab: Lab, trial: Trial) -> str | None:
                 ours, theirs = (decisions(array, probability=True) for array in (expected, actual))
                 flipped, total = flipped + int(np.sum(ours != theirs)), total + np.size(ours)  # type: ignore[arg-type]
     parts = [f"{flipped:,} of {total:,} decisions flip"] if total else []
-    if failing := trial.failing_case:
-        key, found = acquit.worst(trial, failing)
-        expected = lab.oracle.reference[failing][key]
-        if found.wrong:
-            parts.append(f"{found.wrong:,} of {expected.size:,} values of {key} are off in case {failing.name}")
+    if (failing := trial.failing_case) and (off := _rows_off(lab, trial, failing)):
+        parts.append(off)
     return "; ".join(parts) or None
+
+
+def _rows_off(lab: Lab, trial: Trial, failing: Case) -> str | None:
+    """Noise was measured on the failing case only, so elsewhere just the gross errors are counted."""
+    key, found = acquit.worst(trial, failing)
+    off = total = 0
+    for case, outputs in trial.outputs.items():
+        expected = lab.oracle.reference[case][key]
+        if case is failing or not case.extreme:
+            size = (
+                np.abs(np.nan_to_num(real(expected), posinf=0, neginf=0)).max(initial=0)
+                if expected.dtype != object
+                else 0
+            )
+            gross = deviation(outputs[key], expected, fixed(expected, GROSS * size + (found.allowed or 0), 0))
+            off += found.wrong_rows if case is failing else gross.wrong_rows
+            total += len(expected) if expected.ndim else 1
+    return f"{'all' if off == total else f'at least {off:,} of'} {total:,} rows of {key} are off" if off else None
 
 
 def mismatch_finding(lab: Lab, trial: Trial, case: Case) -> Finding:
@@ -130,7 +145,8 @@ def _comparison(lab: Lab, trial: Trial, output: str) -> Comparison:
         for key, found in judgement.deviations[case].items()
         if output_of(key) == output
     ]
-    case, key, found = max(rows, key=lambda row: row[2].score)
+    # Among cases that agree, the largest error says more than one near the float step of a vanishing value.
+    case, key, found = max(rows, key=lambda row: (0, row[2].error or 0) if row[2].agrees else (1, row[2].score))
     pairs = [
         (outputs[output], lab.oracle.reference[each][output])
         for each, outputs in trial.outputs.items()

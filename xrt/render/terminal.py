@@ -94,18 +94,20 @@ def _tables(model: ModelSummary, runs: Sequence[Run], width: int) -> Iterator[Te
             )
 
 
-def _explanation(finding: Finding, folder: str | None, width: int) -> Iterator[Text]:
+def _explanation(finding: Finding, folder: str | None, width: int, said: set[str]) -> Iterator[Text]:
     nodes = f"{'node' if len(finding.nodes) == 1 else 'nodes'} {listed(finding.nodes, 3)}" if finding.nodes else None
     where = f"{finding.where}   ({nodes})" if finding.where and nodes else finding.where or nodes
     repro = f"python {Path(folder or '.') / finding.repro}" if finding.repro else None
     fields = {"where": where, "why": finding.why, "effect": finding.effect, "next": finding.next, "repro": repro}
-    yield from (_field(label, text, width) for label, text in fields.items() if text)
+    yield from (_field(label, text, width) for label, text in fields.items() if text and text not in said)
+    said.update(filter(None, fields.values()))
 
 
 def _findings(model: ModelSummary, findings: Sequence[Finding], width: int) -> Iterator[Text]:
     shown = [finding for finding in findings if finding.kind is not Kind.MENDED]
+    said: set[str] = set()
     for finding in shown[:MAX_FINDINGS]:
-        lines = list(_explanation(finding, model.folder, width)) if finding.severity is not Severity.NOTE else []
+        lines = list(_explanation(finding, model.folder, width, said)) if finding.severity is not Severity.NOTE else []
         if finding.message not in model.headline:
             blame = (
                 f" ({finding.culprit})"

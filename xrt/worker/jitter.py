@@ -32,6 +32,7 @@ APPROXIMATED = names("Sigmoid Tanh Erf Erfc Softplus Elu Selu Celu LogSoftmax Lo
 # One op that stands for many roundings of values as large as its largest result.
 COMPOSITE = names("LSTM GRU RNN Loop Scan If Graph BlockLSTM BlockLSTMV2 LSTMBlockCell GRUBlockCell DFT STFT")
 COMPOSITE |= names("Betainc Igamma Igammac Cholesky MatrixInverse MatrixSolve MatrixDeterminant Svd Qr Det")
+COMPOSITE |= names("LayerNormalization InstanceNormalization GroupNormalization")
 COMPOSITE_STEPS = 4
 SUMS = names("""
     Sum Mean Prod AvgPool AvgPool3D EuclideanNorm ReduceSum ReduceMean ReduceSumSquare ReduceL1 ReduceL2 ReduceProd
@@ -105,7 +106,8 @@ class Jitter:
             return self._quantise(array)
         if op in APPROXIMATED:
             return self._move(array, absolute=epsilon, keep_whole=False)
-        if op in COMPOSITE:
+        # Without stored statistics, a fused batch norm computes its own, as Keras 2's layer norm has it do.
+        if op in COMPOSITE or (op.startswith("FusedBatchNorm") and len(operands) > 3 and not operands[3].size):
             return self._move(array, absolute=COMPOSITE_STEPS * epsilon * _largest(array), keep_whole=False)
         if op in INTERPOLATIONS:
             # The sampling position is a float, so its error grows with the side.

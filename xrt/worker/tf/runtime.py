@@ -116,7 +116,7 @@ class Model:
     def _step(self, steps: TfSteps, feeds: Tensors, fetches: list[str]) -> dict[str, Any]:
         steps.count_devices = True
         results = steps.run(feeds, fetches)
-        self._ran = steps.devices
+        self._ran = self._ran or Counter(steps.devices)
         return results
 
     def _traced(self, call: Callable[[], Any]) -> Any:
