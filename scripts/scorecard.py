@@ -93,7 +93,7 @@ def _renamed(source: Path, target: Path) -> None:
 
 def healthy_variants(export: Path, scratch: Path, few: bool) -> Iterator[tuple[str, dict[str, Any]]]:
     """Other right exports of the same model: by other opsets, by the stock converter, optimised, and renamed."""
-    yield from [] if few else [("opset 15", {"opset": 15})]
+    yield from [] if few else [(f"opset {opset}", {"opset": opset}) for opset in (15, 17)]
     for name, rewrite in (("optimised", _optimised), ("renamed", _renamed)):
         rewrite(export, scratch / "variant.onnx")
         yield name, {"onnx": scratch / "variant.onnx"}

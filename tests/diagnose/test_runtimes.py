@@ -184,3 +184,19 @@ def test_a_valid_file_alone_that_onnxruntime_has_no_kernel_for_fails(check, tmp_
 def test_a_file_is_not_passed_for_agreeing_with_itself(check, tmp_path):
     with pytest.raises(Exception, match="compare the file with itself"):
         check(saved_onnx(tmp_path / "m.onnx", "g (float[2] x) => (float[2] y) { y = Tanh(x) }"), on=["ort:noopt"])
+
+
+def test_a_runtime_is_blamed_beside_a_wrong_file_only_for_its_own_fault(check, tmp_path):
+    def model(name, factor, softplus_of):
+        body = f"{{ scaled = Mul(x, k)\n a = Tanh(scaled)\n b = Softplus({softplus_of}) }}"
+        return saved_onnx(
+            tmp_path / name, "g (float[N,2] x) => (float[N,2] a, float[N,2] b) " + body, k=np.float32(factor)
+        )
+
+    def culprits(softplus_of, x):
+        source, other = model("a.onnx", 0.001, softplus_of), model("b.onnx", 100.5, softplus_of)
+        report = check(source, onnx=other, inputs=[{"x": np.float32([x])}], only_inputs=True)
+        return [finding.culprit for finding in report.findings if finding.kind == "mismatch"]
+
+    assert culprits("x", [100, 0.001]) == ["export", "tract"]
+    assert culprits("scaled", [2, 0.001]) == ["export"]

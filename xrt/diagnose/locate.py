@@ -168,7 +168,7 @@ class Locator:
                         order = (
                             likeness < 0,
                             edge,
-                            not named,
+                            sum(both) if named else 2 * MAX_DEPTH,
                             rank,
                             -round(likeness, 2),
                             depths[their],

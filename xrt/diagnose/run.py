@@ -175,9 +175,15 @@ class _Diagnosis:
             for finding in known:
                 failure.add(finding)
         if not oracle.alike(case, trial.outputs[case], plain) and not lab.unit:
-            for finding in runtime_faults(lab, trial, case):
-                # On a wrong file's values, rounding alone can set runtimes apart, so only a proved fault is added.
-                if finding.why and finding.culprit is trial.target.culprit and "gives the source's" not in finding.why:
+            graph = trial.subject.graph
+            faulty = [
+                graph.by_name[name] for known in failure.findings for name in known.nodes if name in graph.by_name
+            ]
+            spoilt = {node.name for node in faulty + graph.descendants(name for n in faulty for name in n.outputs)}
+            for finding in runtime_faults(lab, trial, case) if faulty else ():
+                # Past a fault of the file, values are ones that no right model has, so a runtime answers for
+                # them only if it has a pass to turn off.
+                if finding.culprit is trial.target.culprit and (finding.next or spoilt.isdisjoint(finding.nodes)):
                     failure.add(finding)
 
     def _from_tensorflow(self, case: Case, plain: Outputs) -> list[Finding]:

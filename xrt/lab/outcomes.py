@@ -83,11 +83,8 @@ def _rows_off(lab: Lab, trial: Trial, failing: Case) -> str | None:
     for case, outputs in trial.outputs.items():
         expected = lab.oracle.reference[case][key]
         if case is failing or not case.extreme:
-            size = (
-                np.abs(np.nan_to_num(real(expected), posinf=0, neginf=0)).max(initial=0)
-                if expected.dtype != object
-                else 0
-            )
+            numbers = np.nan_to_num(real(expected), posinf=0, neginf=0) if expected.dtype != object else np.zeros(0)
+            size = np.abs(numbers).max(initial=0)
             gross = deviation(outputs[key], expected, fixed(expected, GROSS * size + (found.allowed or 0), 0))
             off += found.wrong_rows if case is failing else gross.wrong_rows
             total += len(expected) if expected.ndim else 1
