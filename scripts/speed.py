@@ -137,6 +137,10 @@ def diagnosis(scratch: Path) -> list[bool]:
 
 def time_export(side: str, path: str, target: str) -> float:
     """CPU seconds of one export, without the imports and the loading that both sides share."""
+    from xrt.worker.tf.start import begin
+
+    if side == "xrt":
+        begin([], accelerators=False)
     import tensorflow as tf
     import tf2onnx.convert  # noqa: F401
 

@@ -87,6 +87,10 @@ def save(model: onnx.ModelProto, constants: dict[str, Array], path: str) -> None
 
 def _save_inside(model: onnx.ModelProto, used: dict[str, Array], path: str) -> None:
     for name, value in used.items():
-        model.graph.initializer.append(numpy_helper.from_array(value, name))
+        if value.dtype.kind == "f":  # built in place, as appending a tensor copies it
+            code = helper.np_dtype_to_tensor_dtype(value.dtype)
+            model.graph.initializer.add(name=name, dims=value.shape, data_type=code).raw_data = value.tobytes()
+        else:
+            model.graph.initializer.append(numpy_helper.from_array(value, name))
     with open(path, "wb") as file:
         file.write(model.SerializeToString())

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import gc
 import importlib
 import sys
 from collections.abc import Iterator
@@ -11,12 +12,14 @@ from typing import Any
 from xrt.errors import Stopped
 from xrt.worker.plugins import import_tensorflow
 
+# Graphs are many small objects, and Python's default of 700 would collect them far too often.
+YOUNG_OBJECTS = 50_000
 _failure: list[Stopped] = []
 
 
 @contextlib.contextmanager
 def _keras_deferred() -> Iterator[None]:
-    """TensorFlow imports Keras at once if it can, which is a fifth of its start and which few SavedModels need."""
+    """TensorFlow imports Keras at once if it can, which is slow and which few SavedModels need."""
     import_module = importlib.import_module
 
     def refuse(name: str, package: str | None = None) -> Any:
@@ -36,6 +39,8 @@ def begin(plugins: list[str], accelerators: bool) -> None:
         raise _failure[0]
     if "tensorflow" in sys.modules:
         return
+    # Importing makes millions of objects that live for ever, and each collection would walk them all again.
+    gc.disable()
     try:
         with _keras_deferred():
             tf = import_tensorflow(plugins)
@@ -43,6 +48,10 @@ def begin(plugins: list[str], accelerators: bool) -> None:
         missing = isinstance(error, ModuleNotFoundError) and error.name == "tensorflow"
         _failure.append(Stopped("absent" if missing else "cannot-run", str(error)))
         raise _failure[0] from error
+    finally:
+        gc.freeze()
+        gc.set_threshold(YOUNG_OBJECTS)
+        gc.enable()
     if accelerators:
         for device in tf.config.list_physical_devices("GPU") if not plugins else ():
             tf.config.experimental.set_memory_growth(device, True)  # leave room for onnxruntime
