@@ -311,7 +311,7 @@ class Planner:
             affordable = int((AIMED_BUDGETS * budget - spent - self._fixed_work) / max(self._row_work, 1))
             batch = min(need, affordable, MAX_AIMED_ROWS) if batched else min(1, affordable)
             # A sliver of a large table is not worth a costly model's time; the weights are compared instead.
-            if batch < 1 or affordable * 20 < need or (case := self._try(sizes, batch, Style("unread rows"))) is None:
+            if batch < 1 or affordable * 2 < need or (case := self._try(sizes, batch, Style("unread rows"))) is None:
                 return
             self._survey(case)
             spent += self._fixed_work + batch * self._row_work
