@@ -16,12 +16,13 @@ from xrt.forms import Form
 from xrt.graphs.onnx_file import Unreadable
 from xrt.judging import run_and_judge
 from xrt.lab import exporting, promises, randomness, seek
-from xrt.lab.casework import Casework, Planner
+from xrt.lab.casework import Casework
 from xrt.lab.exporting import Obtained
 from xrt.lab.lab import Lab
 from xrt.lab.onnx_source import open_source
 from xrt.lab.oracle import Oracle
 from xrt.lab.paired import Paired
+from xrt.lab.planner import Planner
 from xrt.lab.runner import Clock
 from xrt.lab.subjects import Bench, OnnxFile, Subject, TfModel
 from xrt.lab.trials import Trial

@@ -70,3 +70,15 @@ def test_a_model_that_rejects_every_guess_is_inconclusive(check, tmp_path):
     report = check(model, on=["tf:graph"])
 
     assert (report.exit_code, report.findings[0].kind) == (3, "precondition") and "--inputs" in report.findings[0].next
+
+
+def test_a_first_axis_that_is_a_signal_is_made_long_enough(check, tmp_path):
+    model = saved_function(tmp_path / "m", lambda x: tf.tanh(tf.reshape(x[:370], (10, 37)) @ TABLE), x=[None])
+
+    assert check(model).verdict == "pass"
+
+
+def test_nan_on_every_guess_is_inconclusive_and_blames_no_runtime(check, tmp_path):
+    model = saved_function(tmp_path / "m", lambda x: tf.nn.relu(tf.sqrt(x - 1e6)), x=[None, 3])
+
+    assert check(model, diagnosis_time=0).verdict == "inconclusive"

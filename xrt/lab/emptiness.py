@@ -43,6 +43,9 @@ def check_signal(lab: Lab) -> None:
     """Refuse a pass that proves nothing."""
     oracle, graph = lab.oracle, lab.source.graph
     cases = [case for case in oracle.reference if not case.extreme and any(case in t.outputs for t in lab.trials)]
+    if all(case.extreme for case in oracle.reference):
+        message = "The source gives NaN or infinity on every input that xrt made up."
+        lab.findings.append(_no_signal(message, _MORE_SIGNAL))
     signals = {}
     for port in lab.source.outputs if cases else ():
         if port.name not in oracle.random:
