@@ -153,3 +153,25 @@ def test_masked_positions_are_varied(check):
         "masked positions do not matter"
         in check(EXAMPLES / "masked_transformer.keras", on=["ort"]).models[0].properties
     )
+
+
+def test_a_normalisation_tells_the_scale_on_which_a_fault_shows(check, tmp_path):
+    text = "g (float[N,2] x) => (float[N,2] y) {{ {} \n c = Sub(m, mean)\n z = Div(c, spread)\n y = Tanh(z) }}"
+    weights = {"mean": np.float32([41290.5, 0.5]), "spread": np.float32([17000.5, 1.5]), "cap": np.float32(65504)}
+    source = saved_onnx(tmp_path / "a.onnx", text.format("m = Identity(x)"), **weights)
+    capped = onnx.load(saved_onnx(tmp_path / "b.onnx", text.format("m = Min(x, cap)"), **weights))
+
+    report = caught_by_outputs(check, source, capped, tmp_path)
+
+    assert "its own scale" in report.findings[0].case and "normalised from" in report.models[0].inputs[0].domain
+    assert check(source).verdict == "pass"
+
+
+def test_labels_stored_under_an_outputs_name_are_not_a_mismatch(check, tmp_path):
+    model = saved_onnx(tmp_path / "m.onnx", "g (float[N,1] x) => (float[N,1] y) { y = Sigmoid(x) }")
+    x = np.float32([[-1], [2]])
+
+    labelled, stale = (check(model, inputs=[{"x": x, "y": np.float32(y)}]) for y in ([[0], [1]], [[0.3], [0.9]]))
+
+    assert labelled.verdict == "pass" and "labels" in labelled.findings[0].message
+    assert stale.verdict == "fail"

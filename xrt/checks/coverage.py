@@ -117,9 +117,12 @@ class Coverage:
         }
         weighted = [node for node in weighted if node.name in self.silent or node.dtypes or node in self.graph.position]
         muted = [node for node in weighted if self.silent.get(node.name, bool(self.silent)) or node.name not in heard]
+        # A layer can hold a product that feeds nothing, such as a recurrent cell's trial call.
+        live = {place(node.name) for node in weighted if node not in muted}
+        mute = list(dict.fromkeys(place(node.name) for node in muted if place(node.name) not in live))
         sides, tables = list(self.sides()), list(self.tables())
         counts = {
-            "layers": (len(weighted) - len(muted), len(weighted)),
+            "weighted layers": (len(live), len(live) + len(mute)),
             "channels": self.channels(),
             "threshold sides": (sum(hit for _, _, hit in sides), len(sides)),
             "table rows": (
@@ -128,7 +131,7 @@ class Coverage:
             ),
         }
         counts = {name: count for name, count in counts.items() if count[1]}
-        untested = [f"{place(node.name)} (it never reached an output)" for node in muted]
+        untested = [f"{layer} (it never reached an output)" for layer in mute]
         untested += [f"{unread.size:,} rows of {place(node.name)}" for node, _, unread in tables if unread.size]
         untested += [f"{place(node.name)} {node.op} {side}" for node, side, hit in sides if not hit]
         untested = list(dict.fromkeys(untested))

@@ -32,7 +32,8 @@ class Style:
     uniform: bool = False
     whole: bool = False
     padded: bool = False
-    # Ignore known float ranges, or mix in ties, signed zeros, or NaN and infinity.
+    # framed follows the model's own normalisation, and beyond ignores known float ranges.
+    # The others mix in ties, constant rows, signed zeros, or NaN and infinity.
     special: str | None = None
 
     @property
@@ -101,6 +102,8 @@ class Generator:
         self._ports, self._domains = ports, domains
         self._rng = np.random.default_rng(seed)
         self._unused: dict[str, Array] = {}
+        # The centre and spread of inputs that the model normalises, for the `framed` styles.
+        self.frames: dict[str, tuple[Array, Array]] = {}
 
     def draw(self, shapes: Mapping[str, tuple[int, ...]], style: Style) -> dict[str, Array]:
         # Inputs of the same leading shape share their padding, as ids and their mask do.
@@ -154,6 +157,9 @@ class Generator:
             return self._rng.integers(-top if signed else int(domain.positive), top + 1, shape)
         else:
             values = self._floats(shape, style)
+            if style.special == "framed" and port.name in self.frames:
+                centre, spread = self.frames[port.name]
+                values = centre + spread * values
         return values if is_integer(port.dtype) else self._spiced(values, style, port.dtype)
 
     def _floats(self, shape: tuple[int, ...], style: Style) -> Array:

@@ -63,14 +63,18 @@ def effect(lab: Lab, trial: Trial) -> str | None:
     probabilities = {
         i.output for i in lab.invariants if i.kind == "sum" or (i.kind == "range" and (i.low, i.high) == (0, 1))
     }
+    embeddings = {i.output for i in lab.invariants if i.kind == "norm"}
     for case, outputs in trial.outputs.items():
         for key, actual in outputs.items():
             expected = lab.oracle.reference[case][key]
-            classes = output_of(key) in probabilities or (expected.ndim == 2 and expected.shape[1] > 1)
+            scores = expected.ndim == 2 and expected.shape[1] > 1 and output_of(key) not in embeddings
+            classes = output_of(key) in probabilities or scores
             if classes and not case.extreme and np.shape(actual) == expected.shape and is_float(dtype_name(expected)):
                 ours, theirs = (decisions(array, probability=True) for array in (expected, actual))
                 flipped, total = flipped + int(np.sum(ours != theirs)), total + np.size(ours)  # type: ignore[arg-type]
     parts = [f"{flipped:,} of {total:,} decisions flip"] if total else []
+    if parts and not probabilities:
+        parts[0] += ", if a row's largest value is its decision"
     if (failing := trial.failing_case) and (off := _rows_off(lab, trial, failing)):
         parts.append(off)
     return "; ".join(parts) or None

@@ -16,6 +16,7 @@ from xrt.inputs.domains import Domain
 from xrt.inputs.fit import fixed_value
 from xrt.inputs.generate import NORMAL, PIXELS, SMALL, UNIT, WIDE, Generator, Sizes, Style
 from xrt.lab.casework import GUESS_SECONDS, Casebook, Casework
+from xrt.lab.frames import find_frame
 from xrt.lab.properties import MASKS, REPEATS, ROWS, Twin
 from xrt.lab.subjects import Subject
 from xrt.messages import gist
@@ -31,6 +32,7 @@ AIMED_BUDGETS, MAX_AIMED_CASES, MAX_AIMED_ROWS = 8, 48, 4096
 # First sizes to try for the leading axis, and for each the most elements a row may have.
 _LEADING = ((1, UNIT, math.inf), (16, UNIT, math.inf), (1, PIXELS, math.inf), (256, UNIT, 4096), (16000, UNIT, 4))
 _SCALES_UP = (Style("normal x 64", 64), Style("normal x 4096", 4096))
+_FRAMED = (Style("its own scale", padded=True, special="framed"), Style("its own scale x 3", 3, special="framed"))
 _POSITIVE = (Style("0..4", 4, uniform=True), Style("0..0.1", 0.1, uniform=True))
 _THOROUGH = (
     Style("ties", 2, special="ties"),
@@ -148,6 +150,7 @@ class Planner:
             if case := self._book.draw(sizes, batch, style, lead=lead) or self._book.draw(sizes, 1, style):
                 self._book.survey(case)
                 self.work.twins += [Twin(ROWS, first, case)] if lead and case.size > first.size else []
+        self._add_framed(sizes, first, max(1, rows // 4), roomy)
         self._add_twins(first)
         if any(case.extreme for case in self.work.cases) or any(d.positive for d in self.work.domains.values()):
             for style in _POSITIVE:
@@ -165,6 +168,24 @@ class Planner:
                 for case, outputs in self.work.reference.items()
             }
         self._lead_with_a_batch()
+
+    def _add_framed(self, sizes: Sizes, first: Case, batch: int, roomy: bool) -> None:
+        """A model that standardises an income or a timestamp says on what scale it expects one."""
+        book = self._book
+        for port in self._source.inputs if book.least_batch == 1 else ():
+            domain = self.work.domains[port.name]
+            if (
+                is_float(port.dtype)
+                and not domain.known
+                and (frame := find_frame(self._source, port.name, first.feeds))
+            ):
+                book.generator.frames[port.name] = frame
+                low, high = float((frame[0] - 3 * frame[1]).min()), float((frame[0] + 3 * frame[1]).max())
+                origin = f"normalised from about {low:.3g}..{high:.3g}"
+                self.work.domains[port.name] = dataclasses.replace(domain, origin=origin)
+        for style in _FRAMED[: 1 + roomy] if book.generator.frames else ():
+            if case := book.draw(sizes, batch, style):
+                book.survey(case)
 
     def _add_twins(self, first: Case) -> None:
         """The same call again, and one that differs only where a mask says not to look."""

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dataclasses
 from collections.abc import Iterator
 
 import numpy as np
@@ -138,12 +139,27 @@ def source_findings(lab: Lab) -> list[Finding]:
                 )
             )
         stored = {name: _shaped_like(array, outputs[name]) for name, array in case.stored.items()}
+        given = dict(stored)
+        for name in [name for name, array in given.items() if _are_labels(array, outputs[name])]:
+            del stored[name]
+            if not any(f.kind is Kind.PRECONDITION for f in found):
+                found.append(
+                    Finding(
+                        severity=Severity.WARNING,
+                        kind=Kind.PRECONDITION,
+                        culprit=Culprit.UNKNOWN,
+                        message=f"The values stored for {name} in {case.name} are whole numbers and the model's are "
+                        "not, so they were taken for labels and not compared.",
+                    )
+                )
         for name, slack in case.stored_slack.items():
-            if stored[name].shape == outputs[name].shape:
+            if name in stored and stored[name].shape == outputs[name].shape:
                 slack = slack.reshape(stored[name].shape)
                 stored[name] = np.clip(outputs[name], stored[name] - slack, stored[name] + slack)
         if stored and not any(f.kind is Kind.MISMATCH for f in found) and not lab.oracle.agrees(case, stored):
             name, worst = max(lab.oracle.compare(case, stored, 2).items(), key=lambda item: item[1].score)
+            if isinstance(worst.actual, float):  # as the file has it, not as its rounding was allowed for
+                worst = dataclasses.replace(worst, actual=float(real(given[name])[worst.index]))
             found.append(
                 Finding(
                     severity=Severity.ERROR,
@@ -151,10 +167,17 @@ def source_findings(lab: Lab) -> list[Finding]:
                     culprit=Culprit.UNKNOWN,
                     case=case.name,
                     message=f"The output {name} stored in {case.name} is {worst}.",
-                    next="if the model has changed on purpose, store its outputs again",
+                    next="store them again if the model has changed on purpose; if they are labels, rename them",
                 )
             )
     return found
+
+
+def _are_labels(stored: np.ndarray, output: np.ndarray) -> bool:
+    """A data set's target column is often named like the layer that predicts it."""
+    if not is_float(dtype_name(output)) or stored.dtype.kind not in "fiub" or np.unique(stored).size < 2:
+        return False
+    return bool((stored == np.rint(stored)).all() and (np.abs(real(output) - np.rint(real(output))) > 0.01).any())
 
 
 def _shaped_like(stored: np.ndarray, output: np.ndarray) -> np.ndarray:

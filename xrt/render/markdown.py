@@ -75,6 +75,8 @@ def _blocks(report: Report) -> Iterator[str]:
             if warned or model.verdict not in (Verdict.PASS, None):
                 yield f"### {view.verdict_word(model).upper()} {escape(model.name)}"
                 yield from _model(part)
+        if report.mendings or report.unchecked:
+            yield "### Across all models"
     if report.mendings:
         yield f"**Mended:** {escape(', '.join(report.mendings))}"
     if report.unchecked:
