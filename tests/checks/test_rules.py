@@ -120,3 +120,18 @@ def test_strings_keep_their_trailing_zero_bytes(items):
 
 def test_bfloat16_keeps_its_type():
     assert round_trip(np.array([1.5], ml_dtypes.bfloat16)).dtype == ml_dtypes.bfloat16
+
+
+def test_kernels_of_one_size_pair_up_under_scales_of_both_signs():
+    kernels = {name: rng.standard_normal((3, 3, 16, 16)).astype(np.float32) for name in "abc"}
+    scale = np.float32([1e-3, -2] * 4 + [-1e-3, 2] * 4)
+    stored = {name.upper(): (kernel * scale).transpose(3, 2, 0, 1).copy() for name, kernel in reversed(kernels.items())}
+    stored["B"][5, 5, 1, 1] += 1
+
+    report = weights.compare(EMPTY, kernels, EMPTY, stored)
+
+    assert {(d.source, d.file, d.kind) for d in report.differences} == {
+        ("a", "A", "scaled"),
+        ("b", "B", "altered"),
+        ("c", "C", "scaled"),
+    }

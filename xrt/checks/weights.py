@@ -14,7 +14,7 @@ from xrt.tensors import Array, Tensors, float_format, is_float, numpy_dtype
 
 # Fewer elements than this match by chance, and any fault in them shows in the outputs.
 MIN_SIZE = 4
-_SAMPLE = 512
+_SAMPLE, _RUN = 512, 9
 # Folding a scale into a weight rounds two or three times.
 _FOLD_ERROR = 2.0**-20
 _RELATED = 0.9
@@ -133,13 +133,25 @@ def _likeness(ours: Array, theirs: Array) -> float:
     return float(max(2 * equal, correlation, signs))
 
 
+def _channel_likeness(ours: Array, theirs: Array) -> float:
+    """Each row is a run from one channel, where a folded scale of any size or sign keeps the two in proportion."""
+    with np.errstate(all="ignore"):
+        a, b = np.nan_to_num(ours.astype(np.float64)), np.nan_to_num(theirs.astype(np.float64))
+        cosines = np.abs((a * b).sum(1)) / (np.linalg.norm(a, axis=1) * np.linalg.norm(b, axis=1))
+    return float(np.mean(np.nan_to_num(cosines) > 0.999))
+
+
 def _nearest(weight: Array, candidates: Tensors) -> Iterator[tuple[float, str, Array]]:
-    picks = np.random.default_rng(0).integers(weight.size, size=_SAMPLE) if weight.size > _SAMPLE else slice(None)
+    rng = np.random.default_rng(0)
+    picks = rng.integers(weight.size, size=_SAMPLE) if weight.size > _SAMPLE else slice(None)
     samples = [(layout.flat[picks], layout) for layout in layouts(weight)]
     for name, theirs in candidates.items():
-        sample = theirs.flat[picks]
-        score, layout = max(((_likeness(ours, sample), layout) for ours, layout in samples), key=lambda item: item[0])
-        yield score, name, layout
+        sample, channel = theirs.flat[picks], theirs.size // len(theirs)
+        scores = [_likeness(ours, sample) for ours, _ in samples]
+        if channel >= _RUN and max(scores) <= _RELATED:
+            runs = rng.integers(len(theirs), size=(_SAMPLE // _RUN, 1)) * channel + np.arange(_RUN)
+            scores = [max(s, _channel_likeness(w.flat[runs], theirs.flat[runs])) for s, (_, w) in zip(scores, samples)]
+        yield max(scores), name, samples[int(np.argmax(scores))][1]
 
 
 def _rounding(ours: Array, theirs: Array) -> str | None:
