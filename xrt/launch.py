@@ -113,7 +113,8 @@ class Worker:
     def _send(self, do: str, arguments: dict[str, Any]) -> None:
         with (self._folder / "request").open("wb") as file:
             packed = pack(arguments, file)
-        self._write({"do": do, "arguments": packed})
+        # A shared worker outlives its caller's changes of directory, and relative paths must mean the same to both.
+        self._write({"do": do, "arguments": packed, "directory": _directory()})
 
     def _write(self, message: dict[str, Any]) -> None:
         self._requests.put(json.dumps(message).encode() + b"\n")
@@ -146,6 +147,12 @@ class Worker:
         telling = [i for i, line in enumerate(lines) if "panicked at" in line or line.startswith("F0") or " F " in line]
         last = " ".join(lines[telling[0] : telling[0] + 2]) if telling else ""
         return f"its process died ({how})" + (f": {last[:300]}" if last else "")
+
+
+def _directory() -> str | None:
+    with contextlib.suppress(OSError):  # it may have been deleted
+        return os.getcwd()
+    return None
 
 
 def _feed(stream: IO[bytes], requests: queue.SimpleQueue[bytes]) -> None:

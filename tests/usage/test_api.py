@@ -54,6 +54,18 @@ def test_a_failed_assertion_shows_the_diagnosis(project, workers):
     assert " ".join(caught.value.report.findings[0].message.split()[:4]) in " ".join(str(caught.value).split())
 
 
+def test_shared_workers_follow_a_change_of_directory(project, workers, monkeypatch):
+    Path("inner").mkdir()
+    Path("inner/good.onnx").write_bytes(Path("lost.onnx").read_bytes())
+    Path("inner/other.onnx").write_bytes(Path("lost.onnx").read_bytes())
+    Path("other.onnx").write_bytes(Path("good.onnx").read_bytes())
+
+    assert xrt.check("good.onnx", onnx="other.onnx", workers=workers).verdict == "pass"
+    monkeypatch.chdir("inner")
+    assert xrt.check("good.onnx", onnx="other.onnx", workers=workers).verdict == "pass"
+    assert xrt.check("good.onnx", onnx="../good.onnx", workers=workers, diagnosis_time=0).verdict == "fail"
+
+
 def test_the_same_rows_in_each_form_give_the_same_reference(project, check):
     np.save("rows.npy", ROWS.astype(">f8"))
     Path("rows.json").write_text(str(ROWS.tolist()))

@@ -82,6 +82,8 @@ def _answer(request: dict[str, Any], scratch: str) -> Any:
     function = getattr(importlib.import_module(f"xrt.worker.{module}"), name)
     if request.get("quiet"):
         return function(**request["arguments"])
+    if request["directory"]:
+        os.chdir(request["directory"])
     with open(os.path.join(scratch, "request"), "rb") as file:
         arguments = unpack(request["arguments"], file)
     result = function(**arguments)
