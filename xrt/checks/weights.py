@@ -244,6 +244,16 @@ def _expected_layout(source: Graph, name: str, weight: Array, file: Graph, store
     return weight if ours[0].op == theirs[0].op == "Conv" else None
 
 
+def _turned_back(expected: Array, stored: Array) -> Array | None:
+    """`stored` with its axes in the order that makes it `expected` under a per-channel scale, if it has another."""
+    for index, layout in enumerate(layouts(stored)):
+        if layout.shape == expected.squeeze().shape:
+            turned = layout.reshape(expected.shape).astype(np.float32)
+            if _close(_unscaled(expected.astype(np.float32), turned, expected.shape[1:2] == (1,)), turned).all():
+                return turned if index else None
+    return None
+
+
 def compare(source: Graph, ours: Tensors, file: Graph, theirs: Tensors, unit: str | None = None) -> WeightReport:
     """`unit` is the type that the whole file was converted to, whose rounding is then no fault."""
     report = WeightReport()
@@ -276,6 +286,12 @@ def compare(source: Graph, ours: Tensors, file: Graph, theirs: Tensors, unit: st
         if likeness < 0.5 and expected is not None and expected.shape == stored.shape:
             layout = expected
         difference = _classify(name, stored_name, layout, stored, likeness)
+        if difference and difference.kind == "scaled" and expected is not None and expected.shape == stored.shape:
+            if (
+                not np.array_equal(expected.ravel(), layout.ravel())
+                and (turned := _turned_back(expected, stored)) is not None
+            ):
+                difference = Difference(name, stored_name, "transposed", "transposed", turned)
         if (
             difference
             and unit

@@ -241,6 +241,19 @@ def weight_edits(node: Node, clues: Clues, mended: Mapping[str, Array]) -> Itera
         now = clues.constants.get(name)
         if now is None or now.size == 1 or not is_float(dtype_name(now)):
             continue
+        # These come first, as they say more than that other values would do.
+        for axes in itertools.combinations(range(now.ndim), 2):
+            if now.shape[axes[0]] == now.shape[axes[1]] > 1:
+                yield Edit(
+                    node.name,
+                    f"has {name} transposed",
+                    f"swapping its axes {axes[0]} and {axes[1]}",
+                    _constant(slot, now.swapaxes(*axes)),
+                    name,
+                )
+        if now.ndim > 2:
+            flipped = np.flip(now, tuple(range(2, now.ndim)))
+            yield Edit(node.name, f"has its kernel {name} flipped", "flipping it back", _constant(slot, flipped), name)
         options = [(name, mended[name])] if name in mended else []
         for source, weight in clues.source_constants.items():
             fitting = [w for w in layouts(weight) if w.shape == now.squeeze().shape] if weight.size == now.size else []
@@ -262,18 +275,6 @@ def weight_edits(node: Node, clues: Clues, mended: Mapping[str, Array]) -> Itera
                     _constant(slot, value),
                     name,
                 )
-        for axes in itertools.combinations(range(now.ndim), 2):
-            if now.shape[axes[0]] == now.shape[axes[1]] > 1:
-                yield Edit(
-                    node.name,
-                    f"has {name} transposed",
-                    f"swapping its axes {axes[0]} and {axes[1]}",
-                    _constant(slot, now.swapaxes(*axes)),
-                    name,
-                )
-        if now.ndim > 2:
-            flipped = np.flip(now, tuple(range(2, now.ndim)))
-            yield Edit(node.name, f"has its kernel {name} flipped", "flipping it back", _constant(slot, flipped), name)
 
 
 def _wiring_edits(node: Node, clues: Clues) -> Iterator[Edit]:

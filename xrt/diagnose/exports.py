@@ -203,6 +203,7 @@ def _describe(
     report = lab.weights
     if (
         why
+        and not (edit and edit.weight)
         and report
         and len(report.matched) > 1
         and not report.unmatched
