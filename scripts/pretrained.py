@@ -5,8 +5,9 @@
 
 Saving needs keras-hub, which does not import under Keras 3.16. Install it apart from xrt and point at it:
 
-    pip install --target /tmp/hub 'keras<3.16' keras-hub huggingface_hub safetensors
-    PYTHONPATH=/tmp/hub python scripts/pretrained.py --save
+    pip install --target exports/hub --no-deps 'keras<3.16' keras-hub
+    pip install --target exports/hub huggingface_hub safetensors regex kagglehub tokenizers sentencepiece
+    PYTHONPATH=exports/hub python scripts/pretrained.py --save
 """
 
 import argparse

@@ -2,9 +2,11 @@
 
 import numpy as np
 import onnx
+import onnxruntime
 import pytest
 from keras import layers
 from onnx import numpy_helper
+from onnx.reference import ReferenceEvaluator
 
 from scripts import faults, planting, zoo
 from tests.builders import export_of, saved_keras, saved_onnx
@@ -62,8 +64,10 @@ def test_a_mean_across_the_batch_breaks_a_property(check, tmp_path):
 def test_a_range_that_the_file_does_not_guarantee_is_searched(check, tmp_path):
     signature = "g (float[N,4] x) => (float[N,4] y) "
     weights = {"k": np.float32(1e-7), "low": np.float32(-1), "high": np.float32(1)}
-    source = saved_onnx(tmp_path / "a.onnx", signature + "{ s = Mul(x, k)\n y = Clip(s, low, high) }", **weights)
-    other = onnx.load(saved_onnx(tmp_path / "b.onnx", signature + "{ y = Mul(x, k) }", k=weights["k"]))
+    source = saved_onnx(
+        tmp_path / "a.onnx", signature + "{ a = Abs(x)\n s = Mul(a, k)\n y = Clip(s, low, high) }", **weights
+    )
+    other = onnx.load(saved_onnx(tmp_path / "b.onnx", signature + "{ a = Abs(x)\n y = Mul(a, k) }", k=weights["k"]))
 
     report = caught_by_outputs(check, source, other, tmp_path)
 
@@ -102,10 +106,10 @@ def to_half(source, target):
     onnx.save(model.model, target)
 
 
-def to_int8(source, target):
+def to_int8(source, target, reduce_range=True):
     from onnxruntime.quantization import quantize_dynamic
 
-    quantize_dynamic(source, target)
+    quantize_dynamic(source, target, reduce_range=reduce_range)
 
 
 @pytest.mark.parametrize("convert", [to_half, to_int8])
@@ -123,6 +127,20 @@ def test_a_converted_file_is_judged_in_its_own_unit(check, classifier, tmp_path,
     comparison = right.runs[0].outputs[0]
     assert (right.verdict, wrong.verdict) == ("pass", "fail")
     assert 0.999 < comparison.cosine < 1 and comparison.top1 > 0.9
+
+
+def test_an_int8_kernel_that_saturates_on_this_cpu_is_not_the_files_fault(check, classifier, tmp_path):
+    source, export = classifier
+    to_int8(export, path := tmp_path / "m.onnx", reduce_range=False)
+    feeds = {"x": np.random.default_rng(0).standard_normal((64, 32), np.float32)}
+    actual = onnxruntime.InferenceSession(path, providers=["CPUExecutionProvider"]).run(None, feeds)[0]
+    saturates = np.abs(actual - ReferenceEvaluator(str(path)).run(None, feeds)[0]).max() > 0.05
+
+    report = check(source, onnx=path)
+
+    assert report.verdict == ("fail" if saturates else "pass")
+    assert {f.culprit for f in report.findings if f.severity == "error"} == ({"onnxruntime"} if saturates else set())
+    assert not saturates or "x64quantprecision" in report.findings[0].next
 
 
 def test_two_checkpoints_that_agree_on_dead_inputs_are_still_told_apart(check, tmp_path):

@@ -200,3 +200,18 @@ def test_a_runtime_is_blamed_beside_a_wrong_file_only_for_its_own_fault(check, t
 
     assert culprits("x", [100, 0.001]) == ["export", "tract"]
     assert culprits("scaled", [2, 0.001]) == ["export"]
+
+
+def test_a_wrong_kernel_is_blamed_though_an_edit_to_the_file_would_avoid_it(check, tmp_path):
+    """onnxruntime raises integers to a power in float64. Dropping the Pow mends that, but the file is right."""
+    source = saved_function(tmp_path / "m", lambda x: x**1 - 7, x=([None, 2], "int64"))
+    text = "g (int64[N,2] x) => (int64[N,2] output_0) { p = Pow(x, one)\n output_0 = Sub(p, seven) }"
+    file = saved_onnx(tmp_path / "m.onnx", text, one=np.int64(1), seven=np.int64(7))
+
+    def run(value):
+        return check(source, onnx=file, inputs=[{"x": np.int64([[value, 3], [4, 5]])}], only_inputs=True)
+
+    report = run(2**53 + 1)
+
+    assert [(f.culprit, f.ops[0]) for f in report.findings if f.severity == "error"] == [("onnxruntime", "Pow")]
+    assert run_repro(report) == 1 and run(2**40 + 1).verdict == "pass"

@@ -93,7 +93,7 @@ class _Diagnosis:
         else:
             self._explain_onnx(failure)
 
-    def _explain_runtime(self, failure: _Failure) -> None:
+    def _explain_runtime(self, failure: _Failure, **engine: str) -> None:
         lab, trial, case = self.lab, failure.trial, failure.case
         # Two targets that are wrong in the same way have one fault, which needs finding only once.
         for other in self.failures:
@@ -107,7 +107,7 @@ class _Diagnosis:
                 for finding in other.findings:
                     failure.add(finding)
                 return
-        for finding in runtime_faults(lab, trial, case):
+        for finding in runtime_faults(lab, trial, case, **engine):
             failure.add(finding)
         if not failure.findings and not lab.alone:
             failure.add(self._unlocated(failure))
@@ -147,19 +147,22 @@ class _Diagnosis:
     def _on_plain_kernels(self, failure: _Failure) -> tuple[Outputs, dict[str, str]]:
         trial, case = failure.trial, failure.case
         assert trial.paired is not None
-        if (outputs := Trial(ORT_NOOPT, trial.source, trial.paired).rerun(case)) is not None:
-            return outputs, {}
-        with trial.subject.steps(engine="reference") as steps:
-            return trial.paired.run_case(steps, case), {"engine": "reference"}
+        engine = "exact"
+        if self.lab.unit != "int8":
+            if (outputs := Trial(ORT_NOOPT, trial.source, trial.paired).rerun(case)) is not None:
+                return outputs, {}
+            engine = "reference"
+        with trial.subject.steps(engine=engine) as steps:
+            return trial.paired.run_case(steps, case), {"engine": engine}
 
     def _explain_onnx(self, failure: _Failure) -> None:
         lab, trial, case = self.lab, failure.trial, failure.case
         oracle, (plain, engine) = lab.oracle_for(trial), self._on_plain_kernels(failure)
         if oracle.agrees(case, plain):
-            self._explain_runtime(failure)
+            self._explain_runtime(failure, **engine)
             return
-        if inherited := self._from_tensorflow(case, plain):
-            for finding in inherited:
+        if of_others := self._from_tensorflow(case, plain) or self._from_kernels(failure):
+            for finding in of_others:
                 failure.add(finding)
             return
         known = self._of_file.get(id(trial.paired))
@@ -199,6 +202,21 @@ class _Diagnosis:
             return []
         known = [finding for failure in self.failures if failure.trial is trial for finding in failure.findings]
         return known or list(runtime_faults(lab, trial, case))
+
+    def _from_kernels(self, failure: _Failure) -> list[Finding]:
+        """A file that two other implementations run rightly is not to blame for onnxruntime's plain kernels."""
+        lab, trial, case = self.lab, failure.trial, failure.case
+        if trial.target.runtime != "ort" or trial.paired is None or trial.plugin:
+            return []
+        oracle = lab.oracle_for(trial)
+        witness = next((t for t in lab.trials if t.target == TRACT and t.paired is trial.paired), None)
+        outputs = witness.outputs.get(case) if witness else Trial(TRACT, trial.source, trial.paired).rerun(case)
+        if outputs is None or not oracle.agrees(case, outputs):
+            return []
+        with trial.subject.steps(engine="reference") as steps, contextlib.suppress(Stopped):
+            if oracle.agrees(case, trial.paired.run_case(steps, case)):
+                return list(runtime_faults(lab, trial, case, engine="reference"))
+        return []
 
     def _file_faults(
         self, failure: _Failure, plain: Outputs, engine: dict[str, str], found: list[Finding]
@@ -269,6 +287,8 @@ class _Diagnosis:
         if (
             finding.culprit in (Culprit.TRACT, Culprit.ONNXRUNTIME)
             and any(t.paired for t in right)
+            # For a file alone, onnxruntime is the reference, and agrees with itself even when it is wrong.
+            and not (lab.alone and finding.culprit is Culprit.ONNXRUNTIME and str(TRACT) in finding.targets)
             and finding.severity is Severity.ERROR
         ):
             flags = " ".join(f"--on {trial}" for trial in right)

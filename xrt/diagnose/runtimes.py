@@ -12,7 +12,7 @@ from xrt.cases import Case
 from xrt.diagnose import repro
 from xrt.diagnose.cause import Excerpt
 from xrt.diagnose.reduce import Part, Reducer
-from xrt.diagnose.switches import Switch, grappler_switch, ort_switch
+from xrt.diagnose.switches import Switch, grappler_switch, int8_switch, ort_switch
 from xrt.diagnose.taps import opened, tap
 from xrt.diagnose.trail import layer_near, layer_of, place, trail
 from xrt.diagnose.witnesses import REFERENCE, Hearing
@@ -32,6 +32,7 @@ from xrt.targets import ORT_NOOPT, TRACT, Target
 from xrt.tensors import Array, Tensors
 
 MAX_FAULTS = 3
+_WITNESSED = "tract and ONNX's reference implementation both give the source's values from the same file"
 
 
 def effective_target(trial: Trial) -> Target:
@@ -44,12 +45,12 @@ def effective_target(trial: Trial) -> Target:
 class Suspect:
     """A target, and the subject that it is held against on plain kernels."""
 
-    def __init__(self, lab: Lab, trial: Trial, subject: Subject, feeds: Tensors) -> None:
-        self.lab, self.trial, self.subject, self.feeds = lab, trial, subject, feeds
+    def __init__(self, lab: Lab, trial: Trial, subject: Subject, feeds: Tensors, **engine: str) -> None:
+        self.lab, self.trial, self.subject, self.feeds, self.engine = lab, trial, subject, feeds, engine
         self.target = effective_target(trial)
         # TF32 would make every product look wrong, and hide the real fault among them.
         self.settings = {**trial.settings, **({"tf32": False} if trial.target.device or trial.plugin else {})}
-        self.taps: Taps = tap(subject, feeds, lab.oracle_in(None))
+        self.taps: Taps = tap(subject, feeds, lab.oracle_in(None), **engine)
         self.reducer = Reducer(self.taps, self.shows)
 
     def result(self, feeds: Tensors, fetches: Sequence[str], **options: Any) -> dict[str, Array]:
@@ -68,7 +69,7 @@ class Suspect:
         )
 
     def right_value(self, feeds: Tensors, fetch: str) -> Array | None:
-        with self.subject.steps() as steps, contextlib.suppress(Stopped):
+        with self.subject.steps(**self.engine) as steps, contextlib.suppress(Stopped):
             return steps.once(feeds, [fetch])[fetch]
         return None
 
@@ -149,13 +150,14 @@ def fused_ops(suspect_target: Target, file: OnnxFile, part: Excerpt) -> list[str
     return []
 
 
-def runtime_faults(lab: Lab, trial: Trial, case: Case) -> Iterator[Finding]:
+def runtime_faults(lab: Lab, trial: Trial, case: Case, **engine: str) -> Iterator[Finding]:
+    """`engine` names other plain kernels, for when onnxruntime's own are the suspect."""
     lab.bench.progress(f"locating the fault in {trial}")
     feeds = subject_feeds(trial, case)
-    suspect = Suspect(lab, trial, trial.subject, feeds)
+    suspect = Suspect(lab, trial, trial.subject, feeds, **engine)
     parts = list(suspect.parts())
     if isinstance(trial.subject, OnnxFile) and any(node.bodies for part in parts for node in part.nodes):
-        inner = Suspect(lab, trial, opened(trial.subject, feeds), feeds)
+        inner = Suspect(lab, trial, opened(trial.subject, feeds), feeds, **engine)
         if inside := list(inner.parts()):
             suspect, parts = inner, inside
     seen = set()
@@ -163,7 +165,8 @@ def runtime_faults(lab: Lab, trial: Trial, case: Case) -> Iterator[Finding]:
         if (key := tuple(origin(node.name) for node in part.nodes)) not in seen:
             seen.add(key)
             part = suspect.reducer.shrink(part, suspect.right_value)
-            yield _onnx_finding(suspect, part, case) if trial.paired else _tensorflow_finding(suspect, part)
+            if finding := _onnx_finding(suspect, part, case) if trial.paired else _tensorflow_finding(suspect, part):
+                yield finding
 
 
 def _base(suspect: Suspect, part: Part, culprit: Culprit, message: str, **details: Any) -> Finding:
@@ -219,15 +222,33 @@ def _executed_ops(suspect: Suspect, part: Part) -> list[str]:
     return []
 
 
-def _onnx_finding(suspect: Suspect, part: Part, case: Case) -> Finding:
+def _saturates(suspect: Suspect, part: Part, small: Excerpt, right: Array) -> Switch | None:
+    if suspect.target.device or not any(constant.dtype == "int8" for constant in small.model.graph.constants.values()):
+        return None
+
+    def cured(options: dict[str, Any]) -> bool:
+        with contextlib.suppress(Stopped):
+            results = suspect.subject.run_part(ORT_NOOPT, part.feeds, [part.fetch], suspect.taps.values, **options)
+            return suspect.taps.score(part.fetch, results[part.fetch], right) <= 1
+        return False
+
+    return int8_switch(cured)
+
+
+def _onnx_finding(suspect: Suspect, part: Part, case: Case) -> Finding | None:
     lab, target, file, what = suspect.lab, suspect.target, suspect.subject, _what(suspect, part)
     assert isinstance(file, OnnxFile)
     small = Excerpt(cut(file.model, part.feeds, [part.fetch], {part.fetch: part.expected}), part.feeds)
     hearing = Hearing(file, small.model, part.feeds, lambda a, b: suspect.taps.score(part.fetch, a, b) <= 1)
     expected, shown = part.expected, target
     if target.runtime == "ort":
-        switch = ort_switch(lambda options: suspect.cured(part, options)) if target.mode != "noopt" else None
-        if switch:
+        witnessed = suspect.engine.get("engine") == "reference"
+        if witnessed and (hearing.ignored_attribute(TRACT) or not hearing.same(hearing.result(TRACT), expected)):
+            return None  # the witnesses against onnxruntime do not hold up on these nodes
+        if switch := _saturates(suspect, part, small, expected):
+            message = f"onnxruntime computes {what} wrongly on this CPU."
+            finding = _base(suspect, part, Culprit.ONNXRUNTIME, message, **_by_switch(switch))
+        elif target.mode != "noopt" and (switch := ort_switch(lambda options: suspect.cured(part, options))):
             fused = fused_ops(target, file, small)
             into = f", which it fuses into {listed(fused)}" if fused else ""
             finding = _base(
@@ -240,6 +261,9 @@ def _onnx_finding(suspect: Suspect, part: Part, case: Case) -> Finding:
             finding = finding.model_copy(update={"ops": tuple(dict.fromkeys([*fused, *finding.ops]))})
         else:
             why = "the same nodes are right on the CPU provider" if target.device else None
+            if witnessed:
+                ignored = hearing.ignored_attribute(ORT_NOOPT)
+                why = f"it ignores {ignored}" if ignored else _WITNESSED
             finding = _base(suspect, part, Culprit.ONNXRUNTIME, f"{target} computes {what} wrongly.", why=why)
     else:
         culprit, why = _between_runtimes(lab, hearing, part)
@@ -253,6 +277,8 @@ def _onnx_finding(suspect: Suspect, part: Part, case: Case) -> Finding:
         finding = _base(suspect, part, culprit, message, why=why)
         if culprit is Culprit.ONNXRUNTIME and (right := hearing.result(TRACT)) is not None:
             expected, shown = right, ORT_NOOPT
+            if switch := _saturates(suspect, part, small, right):
+                finding = finding.model_copy(update=_by_switch(switch))
     allowed = suspect.taps.allowed(part.fetch, expected)
     return finding.model_copy(
         update={"repro": repro.for_onnx(lab, finding, shown, small, expected, allowed, suspect.trial.paired, case)}

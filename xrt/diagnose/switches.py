@@ -57,6 +57,17 @@ def _fewest(passes: Sequence[str], cured: Cured) -> list[str] | None:
     return needed[::-1]
 
 
+def int8_switch(cured: Cured) -> Switch | None:
+    """On x86 without VNNI, onnxruntime adds pairs of uint8 x int8 products in 16 bits, where they saturate."""
+    # The exact kernel is put in by an optimiser pass, so the optimiser must be on.
+    if cured({"optimise": True, "config": {"session.x64quantprecision": "1"}}):
+        return Switch(
+            "its fast int8 kernel, whose sums saturate on a CPU without VNNI,",
+            'SessionOptions.add_session_config_entry("session.x64quantprecision", "1"), or quantise with reduce_range',
+        )
+    return None
+
+
 def ort_switch(cured: Cured) -> Switch | None:
     if names := _fewest(ORT_PASSES, cured):
         return Switch(

@@ -95,6 +95,8 @@ def check_properties(lab: Lab) -> list[Finding]:
     found = []
     trials = [trial for trial in lab.trials if trial.outputs and not lab.oracle.random]
     for twin in properties.of_source(lab.work.twins, lab.work.reference) if trials else ():
+        if lab.unit == "int8" and twin.claim != properties.REPEATS:
+            continue  # a scale taken from the whole batch ties every element to every other
         tested = [trial for trial in trials if twin.base in trial.outputs and twin.variant in trial.outputs]
         # A target that agrees with the source on both cases has the property as surely as the source does.
         broken = [t for t in tested if t.failing_case and not twin.holds(t.outputs, lab.oracle_for(t))]

@@ -1,6 +1,7 @@
 """Step through an ONNX file node by node.
 
 The kernels are onnxruntime's, with no optimiser, or with `engine: "reference"` those of `onnx.reference`.
+With `engine: "exact"` they are onnxruntime's, kept off its int8 path, which saturates on some CPUs.
 """
 
 from __future__ import annotations
@@ -21,6 +22,8 @@ _FLOATS = (onnx.TensorProto.FLOAT, onnx.TensorProto.FLOAT16, onnx.TensorProto.BF
 # One session serves every node with the same op, attributes and operand types, in any model.
 _sessions: dict[bytes, Any] = {}
 _MAX_SESSIONS = 2000
+# Where each integer product has its weight and that weight's zero point.
+_INTEGER_PRODUCTS = {"MatMulInteger": (1, 3), "ConvInteger": (1, 3), "QLinearMatMul": (3, 5), "QLinearConv": (3, 5)}
 
 
 class _Initializers(Mapping[str, Any]):
@@ -91,12 +94,24 @@ def _declare(name: str, value: Any) -> onnx.ValueInfoProto:
     return helper.make_tensor_value_info(name, code, [None] * sample.ndim)
 
 
+def _unsigned(operands: list[Any], weight: int, zero: int) -> list[Any]:
+    """The same product with a uint8 weight."""
+    if (operands[0].dtype, operands[weight].dtype) != (np.uint8, np.int8):
+        return operands
+    operands = operands + [None] * (zero + 1 - len(operands))
+    for slot in (weight, zero):
+        signed = np.int8(0) if operands[slot] is None else operands[slot]
+        operands[slot] = np.asarray(signed.astype(np.int16) + 128, np.uint8)
+    return operands
+
+
 class OnnxSteps(Stepper):
     channel_axis = 1
 
     def __init__(self, path: str, options: dict[str, Any]) -> None:
         self._model = onnx.load(path, load_external_data=False)
         self._reference = options.get("engine") == "reference" or bool(options.get("float64"))
+        self._exact = options.get("engine") == "exact"
         steps = []
         for node in self._model.graph.node:
             if options.get("float64"):
@@ -112,6 +127,9 @@ class OnnxSteps(Stepper):
         node = onnx.NodeProto()
         node.CopyFrom(step.attrs["node"])
         names = step.inputs
+        if self._exact and step.op in _INTEGER_PRODUCTS:
+            operands = _unsigned(operands, *_INTEGER_PRODUCTS[step.op])
+            node.input[:] = ["" if operand is None else "given" for operand in operands]
         if not _subgraphs(node):
             names = node.input[:] = [f"in{i}" if name else "" for i, name in enumerate(node.input)]
             node.output[:] = [f"out{i}" if name else "" for i, name in enumerate(node.output)]

@@ -1,7 +1,7 @@
 """The onnxruntime adapter.
 
-Options: `optimise` (default true), `level`, `disable` (optimiser names), `provider`, `tf32`, and
-`save` (where to write the optimised graph).
+Options: `optimise` (default true), `level`, `disable` (optimiser names), `provider`, `tf32`, `config` (session
+entries), and `save` (where to write the optimised graph).
 """
 
 from __future__ import annotations
@@ -77,6 +77,8 @@ class Session:
         settings = session_options(options.get("optimise", True))
         if options.get("level"):
             settings.graph_optimization_level = getattr(_LEVELS, options["level"])
+        for key, value in options.get("config", {}).items():
+            settings.add_session_config_entry(key, value)
         if options.get("save"):
             settings.optimized_model_filepath = options["save"]
         providers = _providers(options.get("provider"), options.get("tf32", True))
