@@ -33,18 +33,21 @@ class Cost:
     code: int
 
 
-def measure(*command: object, cache: Path | None = None) -> Cost:
-    """Memory is the peak of the summed resident sizes of the command and all its descendants."""
+def measure(*command: object, cache: Path | None = None, weigh: bool = False) -> Cost:
+    """With `weigh`, memory is the peak of the summed resident sizes of the command and all its descendants.
+
+    Watching that takes CPU time from the command, so the runs that are timed against the baseline are not weighed.
+    """
     before, start, peak = resource.getrusage(resource.RUSAGE_CHILDREN), time.perf_counter(), 0
     env = {**os.environ, **({"XRT_CACHE_DIR": str(cache)} if cache else {})}
     process = psutil.Popen(
         list(map(str, command)), stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL, env=env, cwd=ROOT
     )
-    while process.poll() is None:
+    while weigh and process.poll() is None:
         with contextlib.suppress(psutil.Error):
             peak = max(peak, sum(member.memory_info().rss for member in [process, *process.children(recursive=True)]))
-        with contextlib.suppress(psutil.TimeoutExpired):
-            process.wait(POLL_SECONDS)
+        time.sleep(POLL_SECONDS)
+    process.wait()
     wall, after = time.perf_counter() - start, resource.getrusage(resource.RUSAGE_CHILDREN)
     cpu = after.ru_utime + after.ru_stime - before.ru_utime - before.ru_stime
     return Cost(wall, cpu, peak / 2**30, process.returncode)
@@ -84,8 +87,8 @@ def row(work: str, ours: float, theirs: float, unit: str, target: float) -> bool
     return ratio <= target
 
 
-def checked(path: Path, scratch: Path, *options: object, expect: int = 0) -> Cost:
-    cost = measure(*XRT, "check", path, "--out", scratch / "run", *options, cache=scratch / "cache")
+def checked(path: Path, scratch: Path, *options: object, expect: int = 0, weigh: bool = False) -> Cost:
+    cost = measure(*XRT, "check", path, "--out", scratch / "run", *options, cache=scratch / "cache", weigh=weigh)
     if cost.code != expect:
         raise SystemExit(f"xrt check {path} exited {cost.code}, not {expect}")
     return cost
@@ -95,11 +98,12 @@ def against_baseline(
     name: str, title: str, scratch: Path, repeats: int, targets: tuple[float, float | None]
 ) -> list[bool]:
     path, runs = model(name), []
+    baseline = (sys.executable, ROOT / "scripts" / "baseline.py", path)
     for index in range(repeats):
         folder = scratch / f"{name}{index}"
         runs.append(
             (
-                measure(sys.executable, ROOT / "scripts" / "baseline.py", path),
+                measure(*baseline),
                 checked(path, folder),
                 checked(path, folder),
             )
@@ -107,7 +111,8 @@ def against_baseline(
     theirs, cold, again = (statistics.median(run[which].wall for run in runs) for which in range(3))
     met = [row(f"{title}, cold", cold, theirs, "s", targets[0]), row(f"{title}, unchanged", again, theirs, "s", 0.2)]
     if targets[1]:
-        met.append(row(f"{title}, peak memory", runs[0][1].memory, runs[0][0].memory, "GiB", targets[1]))
+        ours = checked(path, scratch / "weighed", weigh=True).memory
+        met.append(row(f"{title}, peak memory", ours, measure(*baseline, weigh=True).memory, "GiB", targets[1]))
     return met
 
 
@@ -131,7 +136,7 @@ def diagnosis(scratch: Path) -> list[bool]:
     finding = xrt.Report.model_validate_json((scratch / "run" / "report.json").read_text()).findings[0]
     size = len(onnx.load(scratch / "run" / "repro" / "model.onnx").graph.node)
     outcome = "located" if finding.nodes == (planted,) else "MISSED"
-    title = f"ResNet50, a fault {outcome} and reduced to {size} nodes, against a pass"
+    title = f"ResNet50, a fault {outcome} and reduced to {size} of {len(healthy.graph.node)} nodes, against a pass"
     return [row(title, failing.wall, passing.wall, "s", 3), finding.nodes == (planted,), size <= 5]
 
 
@@ -176,14 +181,14 @@ def scaling(scratch: Path) -> list[bool]:
     }
     met = []
     for what, runs in pairs.items():
-        small, large = (checked(path, scratch, "--no-cache", *options) for path, *options in runs)
+        small, large = (checked(path, scratch, "--no-cache", *options, weigh=True) for path, *options in runs)
         met += [row(f"Ten times the {what}, time", large.wall, small.wall, "s", 12)]
         met += [row(f"Ten times the {what}, memory", large.memory, small.memory, "GiB", 12)]
     return met
 
 
 def large(scratch: Path) -> list[bool]:
-    cost = checked(model("mlp-7-10000"), scratch, "--no-cache")
+    cost = checked(model("mlp-7-10000"), scratch, "--no-cache", weigh=True)
     size = (scratch / "run" / "model.onnx.data").stat().st_size / 2**30
     return [
         row(
@@ -198,7 +203,7 @@ def large(scratch: Path) -> list[bool]:
 
 WORK = {
     "mlp": lambda scratch: against_baseline("mlp", "Two-layer MLP", scratch, 3, (0.75, None)),
-    "resnet50": lambda scratch: against_baseline("resnet50", "ResNet50 at 224 px", scratch, 1, (0.4, 0.5)),
+    "resnet50": lambda scratch: against_baseline("resnet50", "ResNet50 at 224 px", scratch, 3, (0.4, 0.5)),
     "diagnosis": diagnosis,
     "distilbert": distilbert,
     "scaling": scaling,

@@ -23,7 +23,7 @@ def run_and_judge(lab: Lab, roster: Roster, installed: Sequence[Plugin]) -> None
         unused = [p for p in installed if all(trial.plugin != p for trial in lab.trials)]
         lab.unchecked += [f"The plugin {plugin}, as --on replaces the default targets." for plugin in unused]
     lab.bench.progress("running the targets")
-    run_trials(lab.trials, lab.work.cases)
+    run_trials(lab.trials, lab.work.cases, lambda done: outcomes.measure_noise_for(lab, done))
     outcomes.sort_out_stops(lab)
     lab.bench.progress("judging")
     outcomes.judge_trials(lab)

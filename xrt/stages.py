@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 from collections.abc import Callable
 from pathlib import Path
 
@@ -25,7 +26,7 @@ from xrt.lab.paired import Paired
 from xrt.lab.planner import Planner
 from xrt.lab.runner import Clock
 from xrt.lab.subjects import Bench, OnnxFile, Subject, TfModel
-from xrt.lab.trials import Trial
+from xrt.lab.trials import Trial, loading_meanwhile
 from xrt.launch import START_SECONDS, Workers
 from xrt.messages import gist
 from xrt.options import Options
@@ -205,11 +206,18 @@ class Stages:
             )
         return True
 
+    def _head_start(self, lab: Lab) -> contextlib.AbstractContextManager[None]:
+        """The ONNX runtimes are idle while TensorFlow works through the cases."""
+        if not (isinstance(lab.source, TfModel) and lab.paired and lab.paired.runnable):
+            return contextlib.nullcontext()
+        return loading_meanwhile(lab.paired.file, [t for t in self._roster.targets if t.reads_onnx and not t.device])
+
     def _choose_cases(self, lab: Lab, planner: Planner) -> None:
         self._begin("running the reference")
         if isinstance(lab.source, OnnxFile) and not self._stands_in(lab):
             return
-        lab.work = planner.run(lab.paired.pinned_sizes() if lab.paired else {})
+        with self._head_start(lab):
+            lab.work = planner.run(lab.paired.pinned_sizes() if lab.paired else {})
         lab.oracle = Oracle(lab.source, lab.work.reference)
         lab.findings += [
             Finding(severity=Severity.NOTE, kind=Kind.PRECONDITION, culprit=Culprit.UNKNOWN, message=note)

@@ -68,6 +68,7 @@ class Oracle:
         # The allowance that each output needed before every healthy target agreed on a case.
         self.used: dict[Case, dict[str, Allowance]] = {}
         self._allowances: dict[tuple[Case, int], dict[str, Allowance]] = {}
+        self._first_probes: dict[Case, list[Outputs]] = {}
         self._stages: dict[tuple[Case, str], int] = {}
 
     def in_unit(self, unit: str) -> Oracle:
@@ -224,12 +225,18 @@ class Oracle:
 
     def _first_stage(self, waiting: Mapping[Case, Sequence[Outputs]]) -> None:
         """Measure the first stage for many cases at once, as moving the weights costs more than a run."""
-        probes: dict[Case, list[Outputs]] = {case: [] for case in waiting if (case, 1) not in self._allowances}
+
+        def cleared(case: Case) -> bool:
+            return (case, 1) in self._allowances and all(agree(self.compare(case, out, 1)) for out in waiting[case])
+
+        self._first_probes |= {case: [] for case in waiting if (case, 1) not in self._allowances}
         for seed in range(FIRST_PROBES):
-            for case, probe in zip(list(probes), self._probe(list(probes), seed, 1) if probes else ()):
-                probes[case].append(probe)
+            # An earlier call may have stopped early, for outputs that were nearer than these.
+            cases = [
+                c for c, done in self._first_probes.items() if c in waiting and len(done) == seed and not cleared(c)
+            ]
+            for case, probe in zip(cases, self._probe(cases, seed, 1) if cases else ()):
+                self._first_probes[case].append(probe)
                 # Later probes can only add to the sum of squares, so a case that clears this bound clears the rule.
                 limit = self.rule.first * math.sqrt((seed + 1) / FIRST_PROBES)
-                self._allowances[case, 1] = self._measured(case, probes[case], 1, limit)
-                if all(agree(self.compare(case, outputs, 1)) for outputs in waiting[case]):
-                    del probes[case]
+                self._allowances[case, 1] = self._measured(case, self._first_probes[case], 1, limit)

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+
 import numpy as np
 
 from xrt.cases import Case, output_of
@@ -35,6 +37,13 @@ def sort_out_stops(lab: Lab) -> None:
             lab.unchecked.append(f"{trial}: {gist(stop.message)}.")
         elif stop.status == "unsupported":
             stop.status = "cannot-run" if trial.target.mode == "xla" else "absent"
+
+
+def measure_noise_for(lab: Lab, trials: Sequence[Trial]) -> None:
+    """The oracle keeps what it measures, so judging these early takes that time off the wait for slower targets."""
+    for trial in trials:
+        if not trial.target.device and not trial.plugin:
+            lab.oracle_for(trial).judge([trial.outputs])
 
 
 def judge_trials(lab: Lab) -> None:

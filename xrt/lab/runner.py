@@ -44,6 +44,9 @@ class Runner:
         self._request = {"runtime": runtime, "graph": graph, "options": dict(options)}
         self._handle = self._generation = -1
 
+    def is_like(self, other: Runner) -> bool:
+        return self.worker is other.worker and self._request == other._request
+
     def load(self) -> Self:
         if self._generation != (generation := self.worker.ready()):
             self._handle = self._clock.request(self.worker, "serve.load", **self._request)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import dataclasses
 from collections.abc import Mapping
 
 import numpy as np
@@ -94,10 +95,13 @@ def add_violating_cases(lab: Lab) -> None:
     for invariant in lab.invariants if free and starts else ():
         if invariant.kind != "range" or invariant.expected or invariant.output not in floats & theirs.keys():
             continue
-        if invariants.is_proved(invariant, paired.file.graph, theirs[invariant.output], ranges):
-            continue
-        lab.bench.progress(f"searching for {invariant.output} outside its range")
-        if case := _climb(lab, invariant, max(starts, key=lambda case: case.size), free):
-            with lab.source.reference() as runner, contextlib.suppress(Stopped):
-                lab.work.reference[case] = lab.source.run_case(runner, case)
-                lab.oracle = Oracle(lab.source, lab.work.reference)
+        # One bound at a time, or values that rest on one would hide all progress towards the other.
+        for side in (dataclasses.replace(invariant, low=-np.inf), dataclasses.replace(invariant, high=np.inf)):
+            if invariants.is_proved(side, paired.file.graph, theirs[invariant.output], ranges):
+                continue
+            lab.bench.progress(f"searching for {invariant.output} outside its range")
+            if case := _climb(lab, side, max(starts, key=lambda case: case.size), free):
+                with lab.source.reference() as runner, contextlib.suppress(Stopped):
+                    lab.work.reference[case] = lab.source.run_case(runner, case)
+                    lab.oracle = Oracle(lab.source, lab.work.reference)
+                break

@@ -39,14 +39,17 @@ class Bench:
     progress: Callable[[str], None]
     clock: Clock
     runners: list[Runner] = field(default_factory=list)
+    # Loaded ahead of need, for whoever asks for the same graph with the same options.
+    warm: list[Runner] = field(default_factory=list)
 
     @property
     def python(self) -> str | None:
         return self.options.interpreter
 
     def runner(self, worker: Worker, runtime: str, graph: Any, options: Mapping[str, Any]) -> Runner:
-        self.runners.append(Runner(worker, self.clock, runtime, graph, options))
-        return self.runners[-1]
+        runner = Runner(worker, self.clock, runtime, graph, options)
+        self.runners.append(runner)
+        return next((other for other in self.warm if other.is_like(runner)), runner)
 
     def release(self) -> None:
         for runner in self.runners:

@@ -3,15 +3,16 @@
 from __future__ import annotations
 
 import contextlib
+import threading
 from collections import defaultdict
-from collections.abc import Callable, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor, as_completed
 from dataclasses import dataclass, field
 from typing import Any
 
 from xrt.cases import Case
 from xrt.environment import Plugin
-from xrt.errors import Stopped
+from xrt.errors import Stopped, WorkerBug
 from xrt.lab.oracle import Judgement, plainest_first
 from xrt.lab.paired import Paired
 from xrt.lab.runner import Runner
@@ -111,8 +112,26 @@ class Trial:
             self.placement = Placement(**placement)
 
 
-def run_trials(trials: Sequence[Trial], cases: Sequence[Case]) -> None:
-    """Each worker takes its own trials in turn, and the workers run side by side."""
+@contextlib.contextmanager
+def loading_meanwhile(file: Subject, targets: Sequence[Target]) -> Iterator[None]:
+    """Have the runtimes load the file while the block runs. One that cannot says so later, in its trial."""
+
+    def load() -> None:
+        for runner in runners:
+            with contextlib.suppress(Stopped, OSError, WorkerBug):
+                runner.ask("prepare")
+
+    runners = [file.runner(target) for target in targets]
+    file.bench.warm += runners
+    (thread := threading.Thread(target=load, daemon=True)).start()
+    yield
+    thread.join()
+
+
+def run_trials(
+    trials: Sequence[Trial], cases: Sequence[Case], meanwhile: Callable[[Sequence[Trial]], None] = lambda _: None
+) -> None:
+    """Each worker takes its own trials in turn. `meanwhile` is given those that finish while others still run."""
     if not trials:
         return
     bench = trials[0].source.bench
@@ -126,7 +145,11 @@ def run_trials(trials: Sequence[Trial], cases: Sequence[Case]) -> None:
 
     with ThreadPoolExecutor(len(by_worker)) as pool:
         try:
-            list(pool.map(work, by_worker.values()))
+            running = {pool.submit(work, own): own for own in by_worker.values()}
+            for future in as_completed(running):
+                future.result()
+                if not all(other.done() for other in running):
+                    meanwhile(running[future])
         except KeyboardInterrupt:
             bench.workers.interrupt()  # or leaving the pool would wait for every worker's answer
             raise

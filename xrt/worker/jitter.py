@@ -48,6 +48,8 @@ RANKINGS = names("ArgMax ArgMin TopK TopKV2")
 # Drawing fresh numbers for every activation would cost more than running the model, so a pool is reused.
 # Its size is prime, so that it never lines up with a tensor's rows.
 _POOL_SIZE = 262_139
+# A move takes eight passes, which are several times faster over a block that stays in the CPU's cache.
+_BLOCK = 2**15
 
 
 def product_depth(op: str, operands: Sequence[Array], result: Array) -> float:
@@ -77,7 +79,8 @@ class Jitter:
         self._rng = np.random.default_rng(seed // 2 if every_op else seed)
         signs = self._rng.integers(0, 2, _POOL_SIZE, dtype=np.int8) * 2 - 1
         sizes = self._rng.uniform(0.5, 1.5, _POOL_SIZE) if every_op else 1.0
-        self._pool = (signs * sizes * units * (-1 if seed % 2 else 1)).astype(np.float32)
+        pool = (signs * sizes * units * (-1 if seed % 2 else 1)).astype(np.float32)
+        self._pool = np.concatenate([pool, pool[:_BLOCK]])  # so that no block has to wrap round
 
     def value(self, array: Array) -> Array:
         """A weight or an input, moved by its own float step. Whole numbers stay put."""
@@ -129,28 +132,28 @@ class Jitter:
         return self._move(array, absolute=2 * _largest(array) / 255 / math.sqrt(6), keep_whole=False)
 
     def _draw(self, shape: tuple[int, ...]) -> Array:
-        size, start = math.prod(shape), int(self._rng.integers(_POOL_SIZE))
-        if start + size <= _POOL_SIZE:
-            return self._pool[start : start + size].reshape(shape).copy()
-        return np.resize(np.roll(self._pool, start), size).reshape(shape)
+        return np.resize(np.roll(self._pool[:_POOL_SIZE], int(self._rng.integers(_POOL_SIZE))), shape)
 
     def _move(self, array: Array, steps: float = 1.0, absolute: float = 0.0, keep_whole: bool = True) -> Array:
         dtype = dtype_name(array)
         epsilon = max(float_format(dtype)[0], self._epsilon)
-        values = np.atleast_1d(array if dtype in ("float32", "float64") else array.astype(np.float32))
+        given, moved = array.reshape(-1), np.empty(array.size, array.dtype)
+        start = int(self._rng.integers(_POOL_SIZE))
         with np.errstate(all="ignore"):
-            moves = _binade(values)
-            moves *= epsilon * steps
-            if absolute:
-                np.maximum(moves, absolute, out=moves)
-            if keep_whole:
-                np.copyto(moves, 0, where=_is_whole(values, epsilon))
-            moves *= self._draw(values.shape)
-            moves += values
-            moved = moves.astype(array.dtype, copy=False)
-            finite = np.isfinite(moved)
-            if not finite.all():
-                moved = np.where(finite, moved, array)
+            for at in range(0, array.size, _BLOCK):
+                block, out = given[at : at + _BLOCK], moved[at : at + _BLOCK]
+                values = block if dtype in ("float32", "float64") else block.astype(np.float32)
+                moves = _binade(values)
+                moves *= epsilon * steps
+                if absolute:
+                    np.maximum(moves, absolute, out=moves)
+                if keep_whole:
+                    moves *= ~_is_whole(values, epsilon)
+                moves *= self._pool[(start + at) % _POOL_SIZE :][: block.size]
+                moves += values
+                out[:] = moves
+                if not (finite := np.isfinite(out)).all():
+                    np.copyto(out, block, where=~finite)
         return moved.reshape(array.shape)
 
 

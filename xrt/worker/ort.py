@@ -94,6 +94,9 @@ class Session:
             short = self._provider.replace("ExecutionProvider", "")
             raise Stopped("absent", f"the {short} provider did not start: its device, driver or libraries are missing")
 
+    def prepare(self) -> None:
+        """Loading has done it all."""
+
     def run(self, feeds: Tensors, fetches: list[str]) -> dict[str, Array]:
         try:
             results = self._session.run(fetches, {name: to_runtime(array) for name, array in feeds.items()})

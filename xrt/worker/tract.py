@@ -49,6 +49,10 @@ class Model:
         shapes = "the file's own shapes" if self._symbolic else "concrete input shapes (set_input_fact)"
         return shapes if self._declared else f"{shapes}, ignoring the file's value_info"
 
+    def prepare(self) -> None:
+        if self._symbolic:
+            self._run_symbolic(None)
+
     def run(self, feeds: Tensors, fetches: list[str]) -> dict[str, Array]:
         # tract misreads big-endian arrays.
         arrays = [np.asarray(feeds[name], feeds[name].dtype.newbyteorder("=")) for name in self._inputs]
@@ -61,10 +65,10 @@ class Model:
             results = self._call(arrays)
         return {name: _to_numpy(result) for name, result in zip(self._outputs, results) if name in fetches}
 
-    def _run_symbolic(self, arrays: list[Array]) -> list[Any] | None:
+    def _run_symbolic(self, arrays: list[Array] | None) -> list[Any] | None:
         try:
             self._runnable = self._runnable or self._build(None, self._path)
-            return self._call(arrays)
+            return None if arrays is None else self._call(arrays)
         except tract.TractError:
             self._symbolic = False
             return None
