@@ -99,6 +99,7 @@ class Stages:
         except Unreadable as reason:
             message = f"{self._form.path} {reason}."
             raise UsageError(message, "Export or copy it again.") from reason
+        self._start_runtimes(run)  # only now, or they would slow TensorFlow's import, which everything waits for
         planner = Planner(source) if run else None
         expected = promises.expectations(source)
         if not run or self._roster.needs_onnx or self._options.onnx:
@@ -136,10 +137,6 @@ class Stages:
 
     def _start_workers(self, run: bool) -> None:
         workers, options = self._bench.workers, self._options
-        for target in self._roster.targets if run else ():
-            if target.reads_onnx and not target.device:
-                name, module = ("tract", "tract") if target.runtime == "tract" else ("onnxruntime", "ort")
-                workers.get(name).start().notify(f"{module}.about")
         if options.python and not options.onnx and (self._roster.needs_onnx or not run):
             workers.tensorflow().start()
         own = other = workers.get("onnx").request("environment.describe", START_SECONDS)
@@ -152,6 +149,12 @@ class Stages:
                 raise UsageError(f"--python {options.python} cannot run xrt's worker.", hint) from error
         self._plugins = environment.plugins_of(other)
         self._environment = environment.record(own, other if options.python else None)
+
+    def _start_runtimes(self, run: bool) -> None:
+        for target in self._roster.targets if run else ():
+            if target.reads_onnx and not target.device:
+                name, module = ("tract", "tract") if target.runtime == "tract" else ("onnxruntime", "ort")
+                self._bench.workers.get(name).start().notify(f"{module}.about")
 
     def _open_source(self) -> Subject:
         options = self._options

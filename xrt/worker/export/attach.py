@@ -85,12 +85,30 @@ def save(model: onnx.ModelProto, constants: dict[str, Array], path: str) -> None
     onnx.save(model, path)
 
 
+def _field(message: Any, name: str, size: int) -> bytes:
+    """What precedes `size` bytes of a field in protobuf's wire format: its tag, and that size as a varint."""
+    groups = [size >> shift & 0x7F for shift in range(0, max(size.bit_length(), 1), 7)]
+    tag = message.DESCRIPTOR.fields_by_name[name].number << 3 | 2
+    return bytes([tag, *(group | 0x80 for group in groups[:-1]), groups[-1]])
+
+
 def _save_inside(model: onnx.ModelProto, used: dict[str, Array], path: str) -> None:
+    """Float weights go straight to the file, as protobuf would first copy them all three times."""
+    floats = []
     for name, value in used.items():
-        if value.dtype.kind == "f":  # built in place, as appending a tensor copies it
-            code = helper.np_dtype_to_tensor_dtype(value.dtype)
-            model.graph.initializer.add(name=name, dims=value.shape, data_type=code).raw_data = value.tobytes()
-        else:
+        if value.dtype.kind != "f":
             model.graph.initializer.append(numpy_helper.from_array(value, name))
+            continue
+        tensor = onnx.TensorProto(name=name, dims=value.shape, data_type=helper.np_dtype_to_tensor_dtype(value.dtype))
+        head = tensor.SerializeToString() + _field(tensor, "raw_data", value.nbytes)
+        floats.append((_field(model.graph, "initializer", len(head) + value.nbytes) + head, value))
+    rest = onnx.ModelProto()
+    rest.CopyFrom(model)
+    rest.ClearField("graph")
+    graph = model.graph.SerializeToString()
+    size = len(graph) + sum(len(head) + value.nbytes for head, value in floats)
     with open(path, "wb") as file:
-        file.write(model.SerializeToString())
+        file.write(rest.SerializeToString() + _field(model, "graph", size) + graph)
+        for head, value in floats:
+            file.write(head)
+            file.write(np.ascontiguousarray(value).reshape(-1).view(np.uint8).data)
