@@ -61,6 +61,18 @@ def test_a_mean_across_the_batch_breaks_a_property(check, tmp_path):
     assert any("rows of a batch are independent" in finding.message for finding in report.findings)
 
 
+def test_a_leaky_relu_behind_a_max_over_positions(check, tmp_path):
+    def pooled(ids):
+        return layers.GlobalMaxPooling1D()(layers.Dense(4, "relu", use_bias=False)(layers.Embedding(200, 8)(ids)))
+
+    source = saved_keras(tmp_path / "m.keras", pooled, (40,), "int32")
+    healthy = check(source)
+    model = onnx.load(export_of(healthy))
+
+    assert healthy.verdict == "pass"
+    caught_by_outputs(check, source, faults.plant(model, "other_activation", first(model, "Relu")), tmp_path)
+
+
 def test_a_range_that_the_file_does_not_guarantee_is_searched(check, tmp_path):
     signature = "g (float[N,4] x) => (float[N,4] y) "
     weights = {"k": np.float32(1e-7), "low": np.float32(-1), "high": np.float32(1)}
@@ -84,6 +96,7 @@ def test_what_only_extreme_inputs_show_is_a_warning_with_its_culprit(check, tmp_
 
     finding = thorough.findings[0]
     assert (thorough.verdict, finding.severity, finding.culprit, finding.ops) == ("pass", "warning", "tract", (op,))
+    assert "except where tract differs" in thorough.models[0].headline
     assert check(model, diagnosis_time=0).verdict == "pass"
     assert check(model, thorough=True, strict=True, diagnosis_time=0).verdict == "fail"
 

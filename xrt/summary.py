@@ -57,7 +57,9 @@ def headline(verdict: Verdict, findings: Sequence[Finding], runs: Sequence[Run],
     if not runs:
         return "the export is valid. It has not been run: use `xrt check` for that."
     agree = "agree" if len(runs) > 1 else "agrees"
-    return f"{listed(run.target for run in runs)} {agree} with the reference on {counted(cases, 'case')}."
+    differing = [run.target for run in runs if run.agrees is False]
+    but = f", except where {listed(differing)} {'differ' if differing[1:] else 'differs'}" if differing else ""
+    return f"{listed(run.target for run in runs)} {agree} with the reference on {counted(cases, 'case')}{but}."
 
 
 def build(

@@ -146,6 +146,9 @@ class Generator:
         if domain.kind == "length":
             return self._rng.integers(1, steps + 1, shape)
         if domain.kind == "index":
+            if (style is WIDE or style.special == "constant") and len(shape) > 1 and shape[0] > 1:
+                # Ids have no scale, so these rows repeat one id each: a max over varied ones hides all low values.
+                return np.broadcast_to(self._ids(port.name, domain, (*shape[:-1], 1)), shape)
             return self._ids(port.name, domain, shape)
         if port.dtype.startswith("complex"):
             return self._floats(shape, style) + 1j * self._floats(shape, style)
