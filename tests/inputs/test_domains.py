@@ -55,6 +55,18 @@ def test_options_beat_data_and_data_beats_guessing(check, tmp_path):
     }
 
 
+def test_a_classifier_that_is_sure_of_noise_is_given_inputs_that_move_it(check, tmp_path):
+    table = np.float32(np.random.default_rng(0).choice([-1, 1], 64))
+
+    def sure(ids):  # only a row of few ids has a mean far from zero
+        lean = tf.reduce_mean(tf.gather(table - table.mean(), ids), 1, keepdims=True)
+        return tf.sigmoid(20 - 25 * tf.abs(lean))
+
+    model = saved_function(tmp_path / "m", sure, ids=([None, 4096], "int32"))
+
+    assert [check(model, seed=seed, on=["ort"]).verdict for seed in range(3)] == ["pass"] * 3
+
+
 def test_masks_really_mask_and_never_hide_a_whole_row():
     generator = Generator([Port("m", "int32", (None, 9))], {"m": Domain("mask", 0, 1, whole=True)}, seed=0)
 

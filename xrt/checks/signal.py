@@ -13,6 +13,8 @@ from xrt.tensors import Array, dtype_name, is_inexact
 
 # An allowance above this share of an output's spread could hide a fault that matters.
 WIDE = 0.01
+# A spread under this share of an output's size is worth a search for livelier inputs.
+FAINT = 0.003
 
 
 @dataclass(frozen=True)
@@ -44,6 +46,12 @@ def spreads(outputs: Sequence[Array], batched: bool) -> list[float]:
             own = min(filter(None, (_spread(np.concatenate([stack[:1], s[:1]])) for s in others)), default=0.0)
         found.append(own)
     return found
+
+
+def is_faint(outputs: Sequence[Array], batched: bool) -> bool:
+    """Whether, on every case, the inputs move an output by only a sliver of its size."""
+    sizes = [_spread(np.stack([values, -values])) for values in map(real, outputs)]
+    return all(spread <= FAINT * size for spread, size in zip(spreads(outputs, batched), sizes))
 
 
 def _as_rows(output: Array, batched: bool) -> Array:

@@ -35,6 +35,8 @@ class Style:
     # framed follows the model's own normalisation, and beyond ignores known float ranges.
     # The others mix in ties, constant rows, signed zeros, or NaN and infinity.
     special: str | None = None
+    # Ids have no scale. Instead, each row may be held to this many different ones.
+    distinct: int | None = None
 
     @property
     def stretched(self) -> bool:
@@ -43,8 +45,8 @@ class Style:
 
 NORMAL = Style("normal", padded=True)
 UNIT = Style("0..1", uniform=True)
-PIXELS = Style("0..255", 255, uniform=True, whole=True, padded=True)
-WIDE = Style("normal x 8", 8)
+PIXELS = Style("0..255", 255, uniform=True, whole=True, padded=True, distinct=3)
+WIDE = Style("normal x 8", 8, distinct=1)
 SMALL = Style("normal x 0.01", 0.01)
 
 Sizes = Mapping[str, tuple[int | None, ...]]
@@ -146,9 +148,8 @@ class Generator:
         if domain.kind == "length":
             return self._rng.integers(1, steps + 1, shape)
         if domain.kind == "index":
-            if (style is WIDE or style.special == "constant") and len(shape) > 1 and shape[0] > 1:
-                # Ids have no scale, so these rows repeat one id each: a max over varied ones hides all low values.
-                return np.broadcast_to(self._ids(port.name, domain, (*shape[:-1], 1)), shape)
+            if len(shape) > 1 and style.distinct and shape[-1] > style.distinct:
+                return self._few_ids(port.name, domain, shape, style.distinct)
             return self._ids(port.name, domain, shape)
         if port.dtype.startswith("complex"):
             return self._floats(shape, style) + 1j * self._floats(shape, style)
@@ -233,6 +234,11 @@ class Generator:
             unused = np.concatenate([unused, self._rng.integers(low, high + 1, count - unused.size)])
         self._unused[name] = unused[count:]
         return unused[:count].reshape(shape)
+
+    def _few_ids(self, name: str, domain: Domain, shape: tuple[int, ...], count: int) -> Array:
+        """Each row from `count` ids of its own. Evenly spread ones all average alike, and a max hides the low ones."""
+        own = self._ids(name, domain, (*shape[:-1], count))
+        return np.take_along_axis(own, self._rng.integers(count, size=shape), -1)
 
     def aim_ids(self, name: str, ids: Array) -> None:
         """Make the next draws of `name` start with these ids."""

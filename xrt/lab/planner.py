@@ -9,6 +9,7 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 
 from xrt.cases import Case, require_port
+from xrt.checks import signal
 from xrt.checks.coverage import Coverage
 from xrt.errors import Stopped, UsageError
 from xrt.inputs import domains, files, generate
@@ -32,11 +33,12 @@ AIMED_BUDGETS, MAX_AIMED_CASES, MAX_AIMED_ROWS = 8, 48, 4096
 # First sizes to try for the leading axis, and for each the most elements a row may have.
 _LEADING = ((1, UNIT, math.inf), (16, UNIT, math.inf), (1, PIXELS, math.inf), (256, UNIT, 4096), (16000, UNIT, 4))
 _SCALES_UP = (Style("normal x 64", 64), Style("normal x 4096", 4096))
+_STIRRING = (PIXELS, WIDE, SMALL, PIXELS, UNIT, PIXELS)
 _FRAMED = (Style("its own scale", padded=True, special="framed"), Style("its own scale x 3", 3, special="framed"))
 _POSITIVE = (Style("0..4", 4, uniform=True), Style("0..0.1", 0.1, uniform=True))
 _THOROUGH = (
     Style("ties", 2, special="ties"),
-    Style("constant rows", special="constant"),
+    Style("constant rows", special="constant", distinct=1),
     Style("signed zeros", special="zeros"),
     Style("normal x 0.0001", 1e-4, special="beyond"),
     Style("normal x 100", 100, special="beyond"),
@@ -158,6 +160,7 @@ class Planner:
         self._add_other_sizes(sizes, others, roomy)
         self._aim_at_thresholds(sizes, max(1, rows // 6))
         self._aim_at_rows(sizes, batched, budget)
+        self._aim_at_signal(sizes, batched)
         if self._options.thorough:
             self._add_extremes(sizes, others, max(2, rows // 8))
         elif any(not case.extreme for case in self.work.cases):
@@ -239,6 +242,23 @@ class Planner:
             if sum(not hit for _, _, hit in coverage.sides()) == len(missed) and batch < MIN_ROWS // 2:
                 del self.work.reference[case]  # it showed nothing new, and this model is costly
                 return
+
+    def _faint_outputs(self, batched: bool) -> int:
+        ordinary = [outputs for case, outputs in self.work.reference.items() if not case.extreme]
+        floats = [port.name for port in self._source.outputs if is_float(port.dtype)]
+        varying = self._source.graph.varying.intersection(floats) if ordinary else ()
+        return sum(signal.is_faint([outputs[name] for outputs in ordinary], batched) for name in varying)
+
+    def _aim_at_signal(self, sizes: Sizes, batched: bool) -> None:
+        """A trained classifier is sure that noise is noise. Only a case that moves its answer more is kept."""
+        for style in _STIRRING:
+            if not (faint := self._faint_outputs(batched)):
+                return
+            if case := self._book.draw(sizes, 4, style):
+                if self._faint_outputs(batched) < faint:
+                    self._book.survey(case)
+                else:
+                    del self.work.reference[case]
 
     def _aim_at_rows(self, sizes: Sizes, batched: bool, budget: float) -> None:
         spent, before = 0.0, math.inf
