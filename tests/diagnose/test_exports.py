@@ -186,3 +186,17 @@ def test_a_diagnosis_that_breaks_or_runs_out_of_time_keeps_the_verdict(check, mo
     for report, said in ((hurried, "--diagnosis-time"), (broken, "diagnosis.log")):
         assert (report.verdict, report.findings[0].kind, report.findings[0].culprit) == ("fail", "mismatch", "unknown")
         assert said in " ".join(report.unchecked)
+
+
+def test_a_rounded_weight_that_barely_shows_is_one_fault(check, exported, tmp_path):
+    source, export = exported("vision_transformer")
+    model = onnx.load(export)
+    node = next(name for name in faults.data_nodes(model) if name.endswith("key/MatMul"))
+    site = faults.Site(model, node, np.random.default_rng(0))
+    slot, weight = site.weight()
+    site.set_constant(slot, weight.astype(np.float16).astype(np.float32))
+    onnx.save(model, tmp_path / "broken.onnx")
+
+    report = check(source, onnx=tmp_path / "broken.onnx")
+
+    assert [(f.kind, f.nodes) for f in report.findings if f.severity == "error"] == [("weights", (node,))]

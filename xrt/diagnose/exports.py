@@ -19,6 +19,7 @@ from xrt.diagnose.witnesses import REFERENCE, Hearing
 from xrt.errors import Stopped
 from xrt.graphs.align import Aligner, Taps
 from xrt.graphs.graph import IDENTITIES, REARRANGEMENTS, Node
+from xrt.graphs.onnx_file import OnnxModel
 from xrt.graphs.unroll import origin
 from xrt.lab.lab import Lab
 from xrt.lab.oracle import Outputs
@@ -107,6 +108,20 @@ def _swap_finding(paired: Paired, side: str, a: str, b: str) -> Finding:
     )
 
 
+def _weights_explain(lab: Lab, paired: Paired, case: Case, model: OnnxModel, feeds: Tensors, **engine: object) -> bool:
+    """Whether putting back the weights that are known to be wrong leaves nothing to explain."""
+    differences = lab.weights.differences if lab.weights and not lab.unit else ()
+    mended = {
+        d.file: d.mended.astype(model.weight(d.file).dtype)
+        for d in differences
+        if d.certain and d.mended is not None and d.file in model.graph.constants
+    }
+    if not mended:
+        return False
+    fetches = [link.onnx.name for link in paired.outputs.links]
+    return not _wrong(lab, case, paired.results(step(paired.file, model, {**feeds, **mended}, fetches, **engine)))
+
+
 def export_faults(lab: Lab, paired: Paired, case: Case, **engine: object) -> Iterator[Finding]:
     """Each fault is mended or bridged before the next is looked for, so that errors do not cascade."""
     lab.bench.progress("aligning the ONNX tensors with the source's")
@@ -116,6 +131,7 @@ def export_faults(lab: Lab, paired: Paired, case: Case, **engine: object) -> Ite
     feeds = paired.feeds(case.feeds)
     model, fetches = opened(paired.file, feeds).model, [link.onnx.name for link in paired.outputs.links]
     mended = {d.file: d.mended for d in lab.weights.differences if d.mended is not None} if lab.weights else {}
+    only_weights = _weights_explain(lab, paired, case, model, feeds, **engine)
     first, seen = None, set()
     faulty: list[str | None] = []
     for _ in range(MAX_FAULTS + 1):
@@ -131,9 +147,11 @@ def export_faults(lab: Lab, paired: Paired, case: Case, **engine: object) -> Ite
         seen.add(origin(region.tensor))
         lab.bench.progress("testing causes")
         edit = find_cause(locator, region, source, aligner.source, mended) if region.nodes else None
-        finding = _describe(lab, paired, case, locator, region, edit, aligner.source)
-        faulty.append(finding.layer)
-        yield finding
+        # A fault near the size of rounding fades in and out, and seems to start again at innocent nodes.
+        if not only_weights or any(name in mended for node in region.nodes for name in node.inputs):
+            finding = _describe(lab, paired, case, locator, region, edit, aligner.source)
+            faulty.append(finding.layer)
+            yield finding
         if edit:
             model = edit.applied(model)
         else:
