@@ -5,6 +5,7 @@ python scripts/support_table.py [PATTERN]
 With a pattern, only the matching cases run and the docs are left alone.
 """
 
+import os
 import re
 import sys
 import tempfile
@@ -36,6 +37,8 @@ def remarks(report: Report) -> str:
 
 
 def main(pattern: str | None) -> None:
+    # Without oneDNN, which is off by default on some CPUs, TensorFlow cannot run a dilated transposed convolution.
+    os.environ["TF_ENABLE_ONEDNN_OPTS"] = "1"
     from layer_cases import CASES, build
 
     rows, passed = [], 0

@@ -8,7 +8,7 @@ import tensorflow as tf
 from keras import layers
 from onnx import numpy_helper
 
-from tests.builders import export_of, saved_function, saved_keras
+from tests.builders import export_of, saved_function, saved_keras, saved_onnx
 
 rng = np.random.default_rng(0)
 
@@ -163,3 +163,38 @@ def test_keras_2_layer_norm_passes_in_every_mode(check, tmp_path):
     report = check(tmp_path / "m.h5", on=["all"])
 
     assert (report.verdict, len(report.runs)) == ("pass", 7)
+
+
+def test_a_layer_that_only_xla_can_run_has_its_noise_measured(cli, tmp_path):
+    (tmp_path / "m.py").write_text(
+        "import keras\n"
+        "def build():\n"
+        "    first = dict(data_format='channels_first')\n"
+        "    layers = [keras.layers.Conv2D(4, 3, **first), keras.layers.MaxPooling2D(**first)]\n"
+        "    return keras.Sequential([keras.Input((3, 8, 8)), *layers])\n"
+    )
+
+    done = cli("check", "m.py:build", env={"TF_ENABLE_ONEDNN_OPTS": "0"})
+
+    assert done.returncode == 0 and "1 of 1 weighted layers" in done.stdout, done.stdout
+
+
+def test_noise_that_cannot_be_measured_convicts_only_a_gross_error(check, tmp_path):
+    module = tf.Module()
+    module.twins = [tf.Variable(W), tf.Variable(W)]
+
+    @tf.function(input_signature=[tf.TensorSpec([None, 8], name="x")])
+    def brittle(x):  # any move of the twins puts the index out of range
+        index = tf.cast(1e12 * tf.reduce_max(tf.abs(module.twins[0] - module.twins[1])), tf.int32)
+        return x @ W * tf.gather([1.0], index)
+
+    tf.saved_model.save(module, tmp_path / "m", signatures=brittle)
+
+    def against(scale):
+        text = "g (float[N,8] x) => (float[N,16] output_0) { p = MatMul(x, w)\n output_0 = Mul(p, k) }"
+        file = saved_onnx(tmp_path / "m.onnx", text, w=W, k=np.float32(scale))
+        return check(tmp_path / "m", onnx=file, on=["ort"], diagnosis_time=0)
+
+    slight = against(1.00001)
+    assert slight.verdict == "inconclusive" and "cannot tell whether that is rounding" in slight.models[0].headline
+    assert against(1.1).verdict == "fail"

@@ -235,7 +235,8 @@ class Stages:
                     culprit=Culprit.UNKNOWN,
                     inconclusive=True,
                     message=f"Nothing was run, as the model rejects every input that xrt made up: {reason}.",
-                    next="give it real data with --inputs, or describe its inputs with --shape, --range and --value",
+                    next=lab.source.remedy(reason)
+                    or "give it real data with --inputs, or describe its inputs with --shape, --range and --value",
                 )
             )
             return

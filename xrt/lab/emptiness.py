@@ -12,6 +12,7 @@ from xrt.errors import Stopped
 from xrt.graphs.graph import Graph
 from xrt.lab.acquit import in_float64
 from xrt.lab.lab import Lab
+from xrt.messages import gist
 from xrt.records import Culprit, Finding, Kind, Severity
 from xrt.tensors import STRING, dtype_name, is_float
 
@@ -46,6 +47,12 @@ def check_signal(lab: Lab) -> None:
     if all(case.extreme for case in oracle.reference):
         message = "The source gives NaN or infinity on every input that xrt made up."
         lab.findings.append(_no_signal(message, _MORE_SIGNAL))
+    if reasons := oracle.unproved() + lab.oracle_in(lab.unit).unproved():
+        message = (
+            "The targets differ slightly from the source, and xrt cannot tell whether that is rounding, as the source "
+            f"refuses to run one op at a time: {gist(reasons[0])}."
+        )
+        lab.findings.append(_no_signal(message, "set the limit yourself with --tolerance"))
     signals = {}
     for port in lab.source.outputs if cases else ():
         if port.name not in oracle.random:

@@ -16,12 +16,13 @@ from xrt.checks.noise import FIRST_PROBES, SECOND_PROBES, Allowance, Rule
 from xrt.errors import Stopped
 from xrt.graphs.graph import IDENTITIES, Graph
 from xrt.lab.subjects import Subject
-from xrt.tensors import Array, Tensors, dtype_name, is_float
+from xrt.tensors import Array, Tensors, dtype_name, float_format, is_float, is_inexact
 
 Outputs = Mapping[str, Array]
 Deviations = dict[str, Deviation]
 # An error this large, against the value, is past what the cheap stage ever clears, so that stage is skipped.
 GROSS = 1e-3
+GROSS_STEPS = 16
 # Quantisation noise is large, so its probes move by one unit and its limit is that of a normal tail.
 QUANTISED = Rule(steps=0, first=0, second=6, units=1)
 
@@ -67,6 +68,9 @@ class Oracle:
         self.random: set[str] = set()
         # The allowance that each output needed before every healthy target agreed on a case.
         self.used: dict[Case, dict[str, Allowance]] = {}
+        # Why the source refused a probe of a case, and the cases where it refused them all.
+        self._refusals: dict[Case, str] = {}
+        self.unmeasured: dict[Case, str] = {}
         self._allowances: dict[tuple[Case, int], dict[str, Allowance]] = {}
         self._first_probes: dict[Case, list[Outputs]] = {}
         self._stages: dict[tuple[Case, str], int] = {}
@@ -127,6 +131,9 @@ class Oracle:
                 seeds = range(SECOND_PROBES if stage == 2 else FIRST_PROBES)
                 probes = [self._probe([case], seed, stage)[0] for seed in seeds]
                 found = self._measured(case, probes, stage)
+                if stage == 2 and not tolerance and not any(probes) and case in self._refusals:
+                    self.unmeasured[case] = self._refusals[case]
+                    found |= self._gross(case)
             self._allowances[case, stage] = found
         return self._allowances[case, stage]
 
@@ -148,7 +155,23 @@ class Oracle:
                     if stop.status == "timeout":
                         raise
                     results.append({})  # a moved value was an index or a size
+                    self._refusals[case] = stop.message
         return results
+
+    def _gross(self, case: Case) -> dict[str, Allowance]:
+        """With no measure of noise, only a gross error can be held against a target."""
+        floats = {key: array for key, array in self.reference[case].items() if is_inexact(dtype_name(array))}
+        sizes = {
+            key: np.abs(np.nan_to_num(noise.real(a), posinf=0, neginf=0)).max(initial=0) for key, a in floats.items()
+        }
+        share = max(GROSS, GROSS_STEPS * float_format(self.coarsest)[0])
+        return {key: noise.fixed(floats[key], share * float(size), 0) for key, size in sizes.items()}
+
+    def unproved(self) -> list[str]:
+        """Why noise is unknown, for each case that was cleared by a guess at it."""
+        return [
+            self.unmeasured[case] for (case, _), stage in self._stages.items() if stage == 2 and case in self.unmeasured
+        ]
 
     def _measured(
         self, case: Case, probes: Sequence[Outputs], stage: int, limit: float | None = None

@@ -110,7 +110,10 @@ class Planner:
             if stop.status == "timeout":
                 raise
             raise UsageError(
-                f"The model itself rejects {case.name}: {gist(stop.message)}.", "Check its shapes and values."
+                f"The model itself rejects {case.name}: {gist(stop.message)}.",
+                f"To run it, {remedy}."
+                if (remedy := self._source.remedy(stop.message))
+                else "Check its shapes and values.",
             ) from stop
         self._book.survey(case)
 

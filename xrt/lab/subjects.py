@@ -90,6 +90,10 @@ class Subject(ABC):
     @abstractmethod
     def weights(self, names: Sequence[str]) -> dict[str, Array]: ...
 
+    def remedy(self, rejection: str | None) -> str | None:
+        """What might make it run, if this rejection is no matter of inputs."""
+        return None
+
     def run_case(self, runner: Runner, case: Case, limit: float | None = None) -> dict[str, Array]:
         return by_call(runner.run(case.calls, [port.name for port in self.outputs], self.carry, limit))
 
@@ -153,6 +157,11 @@ class TfModel(Subject):
                 raise
             hint = "Check that it loads and runs in TensorFlow; if it needs another version, pass --python."
             raise UsageError(f"{self.form.path} cannot be loaded: {gist(stop.message)}.", hint) from stop
+
+    def remedy(self, rejection: str | None) -> str | None:
+        if "CPU" in (rejection or "") and self.bench.clock.request(self.worker, "tf.start.about")["onednn"] is False:
+            return "set TF_ENABLE_ONEDNN_OPTS=1, which gives TensorFlow more CPU kernels"
+        return None
 
     def worker_for(self, target: Target, plugins: tuple[str, ...] = ()) -> Worker:
         return self.bench.workers.tensorflow(self.bench.python, plugins, accelerators=target.device is not None)

@@ -56,7 +56,7 @@ def _allowances(lab: Lab, numbers: Mapping[Case, int]) -> list[dict[str, Any]]:
         {"unit": unit, "case": numbers[case], "stage": stage, "outputs": {k: _allowance(a) for k, a in found.items()}}
         for unit in dict.fromkeys([None, lab.unit])
         for (case, stage), found in lab.oracle_in(unit)._allowances.items()
-        if stage and case in numbers
+        if stage and case in numbers and case not in lab.oracle_in(unit).unmeasured
     ]
 
 

@@ -59,6 +59,8 @@ def product_depth(op: str, operands: Sequence[Array], result: Array) -> float:
     if op in CONVOLUTIONS:
         kernel = operands[1]
         outputs = kernel.shape[0] if op.startswith("Conv") and not op[4:5].isdigit() else result.shape[-1]
+        if op in ("Conv2D", "Conv3D"):  # the result may have its channels first
+            outputs = kernel.shape[-1]
         return max(1.0, kernel.size / max(outputs, 1))
     left, right = operands[0], operands[1]
     if op == "Einsum" or left.ndim < 2 or right.ndim < 2:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import dataclasses
 from collections import ChainMap, Counter
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, Callable
 
 import numpy as np
 import tensorflow as tf
@@ -23,6 +23,8 @@ _NARROW = (tf.float32.as_datatype_enum, tf.float16.as_datatype_enum, tf.bfloat16
 _OPAQUE = (tf.variant, tf.resource)
 # These keep their state in the running graph, so they cannot run one at a time.
 _GRAPH_ONLY = ("Enter", "TensorArrayV3", "StackV2")
+# Compiling is slow, and each probe has a stepper of its own.
+_by_xla: dict[str, Callable[..., list[Any]]] = {}
 
 
 def attr_value(attr: Any, widen: bool = False) -> Any:
@@ -51,6 +53,29 @@ def _batch_norm(operands: Sequence[Any], attrs: dict[str, Any]) -> list[Any]:
     shape = [-1 if axis == channel else 1 for axis in range(x.shape.rank)]
     scale, offset, centre, spread = (tf.reshape(t, shape) for t in (scale, offset, mean, variance))
     return [(x - centre) / tf.sqrt(spread + attrs["epsilon"].f) * scale + offset, mean, variance, mean, variance, mean]
+
+
+def _lacks_kernel(step: Step, error: Exception) -> bool:
+    """TensorFlow's plain CPU kernels refuse channels first, and some dilations, in either of two ways."""
+    channels_first = "data_format" in step.attrs and step.attrs["data_format"].s.startswith(b"NC")
+    return isinstance(error, tf.errors.UnimplementedError) or channels_first
+
+
+def _compiled(step: Step, operands: Sequence[Any]) -> Callable[..., list[Any]]:
+    """One op under XLA, which is how Keras runs a layer that has no plain kernel."""
+    graph, names = tf.compat.v1.GraphDef(), [f"in{index}" for index in range(len(operands))]
+    for name, operand in zip(names, operands):
+        graph.node.add(name=name, op="Placeholder").attr["dtype"].type = operand.dtype.as_datatype_enum
+    node = graph.node.add(name="op", op=step.op, input=names)
+    for name, attr in step.attrs.items():
+        if not name.startswith("$"):
+            node.attr[name].CopyFrom(attr)
+    results = [f"op:{index}" for index in range(len(step.outputs))]
+
+    def imported(*values: Any) -> list[Any]:
+        return list(tf.import_graph_def(graph, dict(zip(names, values)), results, name=""))
+
+    return tf.function(imported, jit_compile=True, autograph=False)
 
 
 class TfSteps(Stepper):
@@ -132,7 +157,15 @@ class TfSteps(Stepper):
         if key not in self._attrs:
             attrs = {name: attr for name, attr in step.attrs.items() if not name.startswith("$")}
             self._attrs[key] = tuple(x for name, attr in attrs.items() for x in (name, attr_value(attr, widen)))
-        return execute_op(step.op, len(step.outputs), operands, self._attrs[key])
+        try:
+            return execute_op(step.op, len(step.outputs), operands, self._attrs[key])
+        except (tf.errors.UnimplementedError, tf.errors.InvalidArgumentError) as error:
+            if widen or self.count_devices or not _lacks_kernel(step, error):
+                raise
+        signature = repr((step.op, self._attrs[key], [operand.dtype for operand in operands]))
+        if signature not in _by_xla:
+            _by_xla[signature] = _compiled(step, operands)
+        return _by_xla[signature](*operands)
 
     def _widened(self, step: Step, operands: list[Any]) -> list[Any]:
         if step.op.startswith("FusedBatchNorm"):
