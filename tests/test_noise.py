@@ -198,3 +198,29 @@ def test_noise_that_cannot_be_measured_convicts_only_a_gross_error(check, tmp_pa
     slight = against(1.00001)
     assert slight.verdict == "inconclusive" and "cannot tell whether that is rounding" in slight.models[0].headline
     assert against(1.1).verdict == "fail"
+
+
+def test_an_output_whose_length_depends_on_the_values_has_a_signal(check, tmp_path):
+    def kept(values):
+        return lambda x: tf.boolean_mask(values(x), (x @ W)[:, 0] > 0)
+
+    def verdict(name, values):
+        return check(saved_function(tmp_path / name, kept(values), x=[None, 8])).verdict
+
+    assert verdict("live", lambda x: x @ W) == "pass"
+    assert verdict("dead", lambda x: tf.nn.relu(x @ W - 1e9) + W[0]) == "inconclusive"
+
+
+def test_boxes_that_tie_are_excused_and_a_wrong_overlap_limit_is_not(check, tmp_path):
+    def detector(name, overlap):
+        def detect(x):  # on a large scale, many scores are exactly 1
+            boxes, scores = tf.sigmoid(x[:, :, None, :4]), tf.sigmoid(x[:, :, 4:])
+            return tuple(tf.image.combined_non_max_suppression(boxes, scores, 3, 5, overlap, 0.3))
+
+        return saved_function(tmp_path / name, detect, x=[None, 20, 8])
+
+    healthy = check(detector("m", 0.4))
+    other = check(detector("other", 0.5), onnx=export_of(healthy), diagnosis_time=0)
+
+    assert (healthy.verdict, other.verdict) == ("pass", "fail")
+    assert any(output.unjudged for run in healthy.runs for output in run.outputs)

@@ -92,6 +92,7 @@ FUNCTIONS = [
     ("log-softmax", cross_entropies, ROWS),
     ("log-types", lambda x: tf.math.log(x * x + 1), ROWS.astype(np.float16)),
     ("moments", fourth_moment, ROWS),
+    ("nms-limits", lambda x: tf.image.non_max_suppression(x[0, :, :4], x[0, :, 4], 3), ROWS),
     ("one-hot", lambda x: [tf.one_hot(x, 5), tf.one_hot(x, 5, 2.0, -1.0, axis=1)], INTEGERS),
     ("patches", lambda x: tf.image.extract_patches(x, [1, 3, 2, 1], [1, 2, 2, 1], [1] * 4, "SAME"), IMAGES),
     ("resize-filters", filters, IMAGES, ANY_SIZE),
@@ -113,6 +114,7 @@ FUNCTIONS = [
 ]
 LAYERS = [
     ("compiled-calls", lambda: keras.layers.Conv2D(4, 3, groups=2), IMAGES),
+    ("groups-3d", lambda: keras.layers.Conv3D(4, 2, groups=2), normal(2, 3, 3, 3, 4)),
     ("idle-stride", lambda: keras.layers.SeparableConv1D(3, 3, 2, padding="same"), ROWS),
     ("lookup", lambda: keras.layers.IntegerLookup(vocabulary=[7, -2, 3, 0, 5]), INTEGERS),
 ]

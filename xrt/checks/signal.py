@@ -44,8 +44,16 @@ def spreads(outputs: Sequence[Array], batched: bool) -> list[float]:
         own = _spread(stack)
         if not own and len(others := [s for s in groups[stack.shape[1:]] if s is not stack]) > 0:
             own = min(filter(None, (_spread(np.concatenate([stack[:1], s[:1]])) for s in others)), default=0.0)
-        found.append(own)
+        found.append(own or (0.0 if batched else _ragged_spread(stack, stacks)))
     return found
+
+
+def _ragged_spread(stack: Array, stacks: Sequence[Array]) -> float:
+    """For an output whose length depends on the values, such as detections: the part that two cases both have."""
+    alike = [s for s in stacks if s.ndim > 1 and s.shape[2:] == stack.shape[2:] and s.shape[1:] != stack.shape[1:]]
+    shared = [(other, min(stack.shape[1], other.shape[1])) for other in alike if stack.ndim > 1]
+    found = [_spread(np.concatenate([stack[:1, :size], other[:1, :size]])) for other, size in shared]
+    return min(filter(None, found), default=0.0)
 
 
 def is_faint(outputs: Sequence[Array], batched: bool) -> bool:

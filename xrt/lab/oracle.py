@@ -13,6 +13,7 @@ from xrt.checks import noise
 from xrt.checks.compare import Deviation, deviation
 from xrt.checks.graph import narrowest_float
 from xrt.checks.noise import FIRST_PROBES, SECOND_PROBES, Allowance, Rule
+from xrt.checks.suppression import excuse_ties
 from xrt.errors import Stopped
 from xrt.graphs.graph import IDENTITIES, Graph
 from xrt.lab.subjects import Subject
@@ -185,6 +186,8 @@ class Oracle:
             found[key] = noise.measured(array, [probe.get(key) for probe in probes], units, limit or usual, step_type)
             if tolerance and is_float(dtype_name(array)):  # ties in integer outputs are still excused
                 found[key] = noise.fixed(array, *tolerance)
+        if stage == 2 and self.rule is noise.FULL_PRECISION:
+            found |= excuse_ties(self.source.graph, self.reference[case], probes, found)
         return found
 
     def judge(self, results: Sequence[Mapping[Case, Outputs]]) -> list[Judgement]:

@@ -159,7 +159,8 @@ class TfModel(Subject):
             raise UsageError(f"{self.form.path} cannot be loaded: {gist(stop.message)}.", hint) from stop
 
     def remedy(self, rejection: str | None) -> str | None:
-        if "CPU" in (rejection or "") and self.bench.clock.request(self.worker, "tf.start.about")["onednn"] is False:
+        of_kernel = "CPU" in (rejection or "") or "NHWC" in (rejection or "")
+        if of_kernel and self.bench.clock.request(self.worker, "tf.start.about")["onednn"] is False:
             return "set TF_ENABLE_ONEDNN_OPTS=1, which gives TensorFlow more CPU kernels"
         return None
 

@@ -56,9 +56,8 @@ def _batch_norm(operands: Sequence[Any], attrs: dict[str, Any]) -> list[Any]:
 
 
 def _lacks_kernel(step: Step, error: Exception) -> bool:
-    """TensorFlow's plain CPU kernels refuse channels first, and some dilations, in either of two ways."""
-    channels_first = "data_format" in step.attrs and step.attrs["data_format"].s.startswith(b"NC")
-    return isinstance(error, tf.errors.UnimplementedError) or channels_first
+    """TensorFlow's plain CPU kernels refuse some layouts, groups and dilations, often as invalid arguments."""
+    return isinstance(error, tf.errors.UnimplementedError) or "data_format" in step.attrs
 
 
 def _compiled(step: Step, operands: Sequence[Any]) -> Callable[..., list[Any]]:
