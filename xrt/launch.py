@@ -41,11 +41,12 @@ class Worker:
         self._replies: queue.SimpleQueue[bytes] = queue.SimpleQueue()
         self._requests: queue.SimpleQueue[bytes] = queue.SimpleQueue()
         self._ready = self._closed = False
-        self._lock = threading.RLock()
+        # Held by a caller whose requests must all reach the same process.
+        self.lock = threading.RLock()
 
     def start(self) -> Self:
         """Start without waiting, so that the worker's imports overlap other work."""
-        with self._lock:
+        with self.lock:
             if self._closed:
                 raise Stopped("crashed", "the check was interrupted")
             if self._process is None:
@@ -54,7 +55,7 @@ class Worker:
 
     def ready(self) -> int:
         """Wait until the worker can take requests, and return its generation."""
-        with self._lock:
+        with self.lock:
             if self._process and self._ready and self._process.poll() is not None:
                 self.stop()  # it died while idle, which is no result of any request
             self.start()
@@ -69,7 +70,7 @@ class Worker:
             return self.generation
 
     def request(self, do: str, timeout: float, **arguments: Any) -> Any:
-        with self._lock:
+        with self.lock:
             self.ready()
             self._send(do, arguments)
             return self._receive(timeout)
@@ -86,8 +87,13 @@ class Worker:
             process.wait()
             self._requests.put(b"")
 
-    def close(self) -> None:
+    def kill(self) -> None:
         self._closed = True
+        if process := self._process:
+            process.kill()
+
+    def close(self) -> None:
+        self.kill()
         self.stop()
 
     def _spawn(self) -> None:
@@ -218,6 +224,8 @@ class Workers:
 
     def interrupt(self) -> None:
         """Stop every process, so that threads waiting on them return."""
+        for worker in list(self._workers.values()):
+            worker.kill()  # all first, as each takes a while to give its memory back
         for worker in list(self._workers.values()):
             worker.close()
         self._workers.clear()

@@ -150,6 +150,10 @@ class Oracle:
         results: list[Outputs] = []
         with self.source.steps(probe=probe) as runner:
             for case in cases:
+                # A case that repeats another has the same noise.
+                if same := next((out for other, out in zip(cases, results) if other.calls is case.calls), None):
+                    results.append(same)
+                    continue
                 try:
                     results.append(self._ordered(self.source.run_case(runner, case)))
                 except Stopped as stop:

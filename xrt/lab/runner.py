@@ -48,24 +48,27 @@ class Runner:
         return self.worker is other.worker and self._request == other._request
 
     def load(self) -> Self:
-        if self._generation != (generation := self.worker.ready()):
-            self._handle = self._clock.request(self.worker, "serve.load", **self._request)
-            self._generation = generation
+        with self.worker.lock:
+            if self._generation != (generation := self.worker.ready()):
+                self._handle = self._clock.request(self.worker, "serve.load", **self._request)
+                self._generation = generation
         return self
+
+    def _loaded(self, do: str, limit: float | None, **arguments: Any) -> Any:
+        with self.worker.lock:  # or another thread's request could end the process that the handle belongs to
+            self.load()
+            return self._clock.request(self.worker, do, limit, handle=self._handle, **arguments)
 
     def run(
         self, calls: Sequence[Tensors], fetches: Sequence[str], carry: Mapping[str, str], limit: float | None = None
     ) -> list[dict[str, Array]]:
-        self.load()
-        arguments = {"handle": self._handle, "calls": calls, "fetches": list(fetches), "carry": carry}
-        return list(self._clock.request(self.worker, "serve.run", limit, **arguments))
+        return list(self._loaded("serve.run", limit, calls=calls, fetches=list(fetches), carry=carry))
 
     def once(self, feeds: Tensors, fetches: Sequence[str]) -> dict[str, Array]:
         return self.run([feeds], fetches, {})[0]
 
     def ask(self, method: str, **arguments: Any) -> Any:
-        self.load()
-        return self._clock.request(self.worker, "serve.ask", handle=self._handle, method=method, arguments=arguments)
+        return self._loaded("serve.ask", None, method=method, arguments=arguments)
 
     def close(self) -> None:
         if self._generation == self.worker.generation:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 from collections import Counter
 from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 import numpy as np
@@ -17,6 +18,7 @@ from xrt.tensors import Array
 EXTERNAL_ABOVE_BYTES = 2**31 - 2**26
 # tract maps external data, and this is the granularity that every platform accepts.
 _ALIGNMENT = 65536
+_COPIERS = 2
 
 
 def all_nodes(graph: onnx.GraphProto) -> Iterator[onnx.NodeProto]:
@@ -107,8 +109,9 @@ def _save_inside(model: onnx.ModelProto, used: dict[str, Array], path: str) -> N
     rest.ClearField("graph")
     graph = model.graph.SerializeToString()
     size = len(graph) + sum(len(head) + value.nbytes for head, value in floats)
-    with open(path, "wb") as file:
+    # Kernels are transposed views, and laying them out takes longer than writing them.
+    with open(path, "wb") as file, ThreadPoolExecutor(_COPIERS) as pool:
         file.write(rest.SerializeToString() + _field(model, "graph", size) + graph)
-        for head, value in floats:
+        for (head, _), value in zip(floats, pool.map(np.ascontiguousarray, [value for _, value in floats])):
             file.write(head)
-            file.write(np.ascontiguousarray(value).reshape(-1).view(np.uint8).data)
+            file.write(value.reshape(-1).view(np.uint8).data)
