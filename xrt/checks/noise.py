@@ -53,6 +53,11 @@ def real(array: Array) -> Array:
     return array.astype(np.float64)
 
 
+def largest(array: Array) -> float:
+    """The largest finite magnitude, or zero."""
+    return float(np.abs(np.nan_to_num(real(array), posinf=0, neginf=0)).max(initial=0))
+
+
 def float_steps(reference: Array, dtype: str | None = None) -> Array:
     """One step of each value, and at least the smallest normal float32: TensorFlow flushes subnormals."""
     epsilon, tiny = float_format(dtype or dtype_name(reference))

@@ -7,7 +7,7 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 
 from xrt.cases import output_of
-from xrt.checks.noise import Allowance, real
+from xrt.checks.noise import Allowance, largest, real
 from xrt.graphs.graph import Graph
 from xrt.tensors import STRING, Array, dtype_name
 
@@ -18,10 +18,10 @@ JUMP = 0.01
 def _reordered(reference: Array, probes: Sequence[Array | None]) -> Array:
     """For each row, whether any probe made a value jump."""
     values = np.atleast_1d(np.nan_to_num(real(reference), posinf=0, neginf=0))
-    jumped = np.zeros(values.shape, bool)
+    jumped, limit = np.zeros(values.shape, bool), JUMP * largest(reference)
     for probe in probes:
         if probe is not None and probe.shape == reference.shape:
-            jumped |= np.abs(real(probe) - values) > JUMP * np.abs(values).max(initial=0)
+            jumped |= np.abs(real(probe) - values) > limit
     return np.asarray(jumped.any(tuple(range(1, jumped.ndim))))
 
 

@@ -23,6 +23,7 @@ Outputs = Mapping[str, Array]
 Deviations = dict[str, Deviation]
 # An error this large, against the value, is past what the cheap stage ever clears, so that stage is skipped.
 GROSS = 1e-3
+# In half precision one step is about that large, so a gross error is this many of them.
 GROSS_STEPS = 16
 # Quantisation noise is large, so its probes move by one unit and its limit is that of a normal tail.
 QUANTISED = Rule(steps=0, first=0, second=6, units=1)
@@ -106,11 +107,7 @@ class Oracle:
             allowance = noise.by_steps(second[key], 4 * self.rule.second)
             if allowances[key].amount.shape == allowance.amount.shape:
                 # Wrong values can be far larger than right ones, and so can their rounding.
-                floor = (
-                    1e-4 * float(np.abs(np.nan_to_num(noise.real(second[key]), posinf=0, neginf=0)).max(initial=0))
-                    if is_float(dtype_name(second[key]))
-                    else 0
-                )
+                floor = 1e-4 * noise.largest(second[key]) if is_float(dtype_name(second[key])) else 0
                 amount = np.maximum(2 * allowances[key].amount, allowance.amount)
                 gap = deviation(second[key], self.reference[case][key], allowances[key]).error or 0
                 amount = np.maximum(amount, min(floor, gap / 16))
@@ -134,7 +131,7 @@ class Oracle:
                 found = self._measured(case, probes, stage)
                 if stage == 2 and not tolerance and not any(probes) and case in self._refusals:
                     self.unmeasured[case] = self._refusals[case]
-                    found |= self._gross(case)
+                    found |= self._gross(case, max(GROSS, GROSS_STEPS * float_format(self.coarsest)[0]))
             self._allowances[case, stage] = found
         return self._allowances[case, stage]
 
@@ -163,14 +160,10 @@ class Oracle:
                     self._refusals[case] = stop.message
         return results
 
-    def _gross(self, case: Case) -> dict[str, Allowance]:
-        """With no measure of noise, only a gross error can be held against a target."""
+    def _gross(self, case: Case, share: float) -> dict[str, Allowance]:
+        """With no measure of noise, only an error above this share of an output's size can be held against a target."""
         floats = {key: array for key, array in self.reference[case].items() if is_inexact(dtype_name(array))}
-        sizes = {
-            key: np.abs(np.nan_to_num(noise.real(a), posinf=0, neginf=0)).max(initial=0) for key, a in floats.items()
-        }
-        share = max(GROSS, GROSS_STEPS * float_format(self.coarsest)[0])
-        return {key: noise.fixed(floats[key], share * float(size), 0) for key, size in sizes.items()}
+        return {key: noise.fixed(array, share * noise.largest(array), 0) for key, array in floats.items()}
 
     def unproved(self) -> list[str]:
         """Why noise is unknown, for each case that was cleared by a guess at it."""

@@ -8,7 +8,7 @@ import numpy as np
 
 from xrt.cases import Case, output_of
 from xrt.checks.compare import cosine, decisions, deviation
-from xrt.checks.noise import fixed, real
+from xrt.checks.noise import fixed, largest, real
 from xrt.errors import Stopped
 from xrt.lab import acquit
 from xrt.lab.lab import Lab
@@ -96,8 +96,7 @@ def _rows_off(lab: Lab, trial: Trial, failing: Case) -> str | None:
     for case, outputs in trial.outputs.items():
         expected = lab.oracle.reference[case][key]
         if case is failing or not case.extreme:
-            numbers = np.nan_to_num(real(expected), posinf=0, neginf=0) if expected.dtype != object else np.zeros(0)
-            size = np.abs(numbers).max(initial=0)
+            size = largest(expected) if expected.dtype != object else 0
             gross = deviation(outputs[key], expected, fixed(expected, GROSS * size + (found.allowed or 0), 0))
             off += found.wrong_rows if case is failing else gross.wrong_rows
             total += len(expected) if expected.ndim else 1

@@ -9,7 +9,7 @@ import numpy as np
 
 from xrt.cases import Case
 from xrt.checks.compare import deviation
-from xrt.checks.noise import Allowance, by_steps, real
+from xrt.checks.noise import Allowance, by_steps, largest
 from xrt.lab.oracle import Oracle, Outputs
 from xrt.tensors import Array, dtype_name, is_inexact
 
@@ -42,7 +42,7 @@ class Twin:
             base, variant = self._part(np.asarray(array)), self._part(np.asarray(results[self.variant][key]))
             allowance = by_steps(base, 16)
             if is_inexact(dtype_name(base)):
-                size = np.abs(np.nan_to_num(real(base), posinf=0, neginf=0)).max(initial=0)
+                size = largest(base)
                 allowance = Allowance(allowance.amount + _GROSS * size, allowance.unjudged)
             if deviation(variant, base, allowance).agrees:
                 continue

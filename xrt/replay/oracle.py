@@ -16,7 +16,7 @@ from xrt.cases import Case
 from xrt.checks import noise
 from xrt.checks.noise import Allowance
 from xrt.errors import Stopped
-from xrt.lab.oracle import Oracle, Outputs
+from xrt.lab.oracle import GROSS, Oracle, Outputs
 from xrt.lab.paired import Paired
 from xrt.lab.subjects import Subject
 from xrt.replay.recording import Recording
@@ -96,7 +96,7 @@ class RecordedOracle(Oracle):
         found = super().allowances(case, stage)
         if stage < 2 or case not in self._gauge.blind or (case, 2) in self._recorded:
             return found
-        return found if self.source.bench.options.tolerance else found | self._gross(case)
+        return found if self.source.bench.options.tolerance else found | self._gross(case, GROSS)
 
     def guessed(self) -> list[Case]:
         """The cases that were cleared by an allowance which cannot be relied on."""
