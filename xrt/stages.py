@@ -151,10 +151,9 @@ class Stages:
         self._environment = environment.record(own, other if options.python else None)
 
     def _start_runtimes(self, run: bool) -> None:
-        for target in self._roster.targets if run else ():
-            if target.reads_onnx and not target.device:
-                name, module = ("tract", "tract") if target.runtime == "tract" else ("onnxruntime", "ort")
-                self._bench.workers.get(name).start().notify(f"{module}.about")
+        for target in self._roster.onnx_on_cpu if run else ():
+            name, module = ("tract", "tract") if target.runtime == "tract" else ("onnxruntime", "ort")
+            self._bench.workers.get(name).start().notify(f"{module}.about")
 
     def _open_source(self) -> Subject:
         options = self._options
@@ -213,7 +212,7 @@ class Stages:
         """The ONNX runtimes are idle while TensorFlow works through the cases."""
         if not (isinstance(lab.source, TfModel) and lab.paired and lab.paired.runnable):
             return contextlib.nullcontext()
-        return loading_meanwhile(lab.paired.file, [t for t in self._roster.targets if t.reads_onnx and not t.device])
+        return loading_meanwhile(lab.paired.file, self._roster.onnx_on_cpu)
 
     def _choose_cases(self, lab: Lab, planner: Planner) -> None:
         self._begin("running the reference")

@@ -94,5 +94,9 @@ class Roster:
         return self.named + self.implied
 
     @property
+    def onnx_on_cpu(self) -> list[Target]:
+        return [target for target in self.targets if target.reads_onnx and not target.device]
+
+    @property
     def needs_onnx(self) -> bool:
         return any(target.reads_onnx for target in self.targets)

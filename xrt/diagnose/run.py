@@ -209,8 +209,7 @@ class _Diagnosis:
         if trial.target.runtime != "ort" or trial.paired is None or trial.plugin:
             return []
         oracle = lab.oracle_for(trial)
-        witness = next((t for t in lab.trials if t.target == TRACT and t.paired is trial.paired), None)
-        outputs = witness.outputs.get(case) if witness else Trial(TRACT, trial.source, trial.paired).rerun(case)
+        outputs = self._in_tract(failure)
         if outputs is None or not oracle.agrees(case, outputs):
             return []
         with trial.subject.steps(engine="reference") as steps, contextlib.suppress(Stopped):
@@ -244,8 +243,14 @@ class _Diagnosis:
             return [_blame_plugin(finding, trial) if trial.plugin else finding]
         return []
 
+    def _in_tract(self, failure: _Failure) -> Outputs | None:
+        """tract's outputs for the same file and case, from its own trial if that has them."""
+        trial, case = failure.trial, failure.case
+        known = (t.outputs.get(case) for t in self.lab.trials if t.target == TRACT and t.paired is trial.paired)
+        return next(known, None) or Trial(TRACT, trial.source, trial.paired).rerun(case)
+
     def _runtimes_concur(self, failure: _Failure, plain: Outputs) -> bool:
-        outputs = Trial(TRACT, failure.trial.source, failure.trial.paired).rerun(failure.case)
+        outputs = self._in_tract(failure)
         return outputs is not None and self.lab.oracle.alike(failure.case, outputs, plain)
 
     def findings(self) -> list[Finding]:

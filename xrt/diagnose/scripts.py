@@ -6,8 +6,6 @@ from string import Template
 
 from xrt.targets import Target
 
-FAULT = "FAULT"
-
 _FRAME = Template('''\
 """Exits 1 while the fault stands, and 0 once it is gone.$usage"""
 

@@ -48,7 +48,7 @@ RANKINGS = names("ArgMax ArgMin TopK TopKV2")
 # Drawing fresh numbers for every activation would cost more than running the model, so a pool is reused.
 # Its size is prime, so that it never lines up with a tensor's rows.
 _POOL_SIZE = 262_139
-# A move takes eight passes, which are several times faster over a block that stays in the CPU's cache.
+# A move takes eight passes, which are faster over a block that stays in the CPU's cache.
 _BLOCK = 2**15
 
 

@@ -50,8 +50,11 @@ class Model:
         return shapes if self._declared else f"{shapes}, ignoring the file's value_info"
 
     def prepare(self) -> None:
-        if self._symbolic:
-            self._run_symbolic(None)
+        if self._symbolic and not self._runnable:
+            try:
+                self._runnable = self._build(None, self._path)
+            except tract.TractError:
+                self._symbolic = False
 
     def run(self, feeds: Tensors, fetches: list[str]) -> dict[str, Array]:
         # tract misreads big-endian arrays.
@@ -65,10 +68,10 @@ class Model:
             results = self._call(arrays)
         return {name: _to_numpy(result) for name, result in zip(self._outputs, results) if name in fetches}
 
-    def _run_symbolic(self, arrays: list[Array] | None) -> list[Any] | None:
+    def _run_symbolic(self, arrays: list[Array]) -> list[Any] | None:
+        self.prepare()
         try:
-            self._runnable = self._runnable or self._build(None, self._path)
-            return None if arrays is None else self._call(arrays)
+            return self._call(arrays) if self._symbolic else None
         except tract.TractError:
             self._symbolic = False
             return None
