@@ -15,7 +15,7 @@ import numpy as np
 from support_table import remarks, replace_section, versions
 
 import xrt
-from xrt.records import Verdict
+from xrt.core.report import Verdict
 
 # Each with an image size that it accepts and that leaves its last layers more than one pixel.
 MODELS = {

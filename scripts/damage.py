@@ -33,9 +33,9 @@ import onnx
 import onnxruntime
 
 import xrt
-from xrt.launch import Worker
+from xrt.commands.replay.run import replay_run
 from xrt.render.terminal import render
-from xrt.replay.run import replay_run
+from xrt.workers.launch import Worker
 
 HANG_SECONDS = 120
 RNG = np.random.default_rng(0)
@@ -241,7 +241,7 @@ class Trials:
 
         def sending(worker: Worker, do: str, arguments: dict[str, Any]) -> None:
             # Start-up is allowed ten minutes whatever --timeout says, so it is not frozen.
-            starting = number == signal.SIGSTOP and do == "environment.describe"
+            starting = number == signal.SIGSTOP and do == "workers.installed.describe"
             if next(count) == nth and worker._process and not starting:
                 worker._process.send_signal(number)
             send(worker, do, arguments)

@@ -142,21 +142,22 @@ def diagnosis(scratch: Path) -> list[bool]:
 
 def time_export(side: str, path: str, target: str) -> float:
     """CPU seconds of one export, without the imports and the loading that both sides share."""
-    from xrt.worker.tf.start import begin
+    from xrt.sources.tensorflow.start import begin
 
     if side == "xrt":
         begin([], accelerators=False)
     import tensorflow as tf
     import tf2onnx.convert  # noqa: F401
 
-    from xrt.worker.export import run
+    from xrt.formats.onnx.export import run
 
     start = time.process_time()
     tf.saved_model.load(path)
     loaded = time.process_time()
     if side == "xrt":
-        plain = {"signature": None, "trust": False, "from": [], "to": [], "shapes": {}}
-        run.export({"token": "", "form": "saved-model", "path": path, **plain}, target, 18)
+        from xrt.sources.tensorflow.spec import SourceSpec
+
+        run.export(SourceSpec("saved-model", path), target, 18)
     else:
         run.export_stock(["--saved-model", path], target, 18)
     return time.process_time() - loaded - (loaded - start)

@@ -12,7 +12,7 @@ import tempfile
 from pathlib import Path
 
 import xrt
-from xrt.records import Report, Severity, Verdict
+from xrt.core.report import Report, Severity, Verdict
 
 DOCS = Path(__file__).parent.parent / "docs" / "layers.md"
 

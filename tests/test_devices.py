@@ -5,7 +5,7 @@ import sys
 import pytest
 
 from tests.conftest import EXAMPLES
-from xrt.environment import has_nvidia_gpu
+from xrt.core.environment import has_nvidia_gpu
 
 MLP, CNN = EXAMPLES / "sigmoid_mlp", EXAMPLES / "cnn.keras"
 no_gpu = pytest.mark.skipif(has_nvidia_gpu() or sys.platform == "darwin", reason="this machine has an accelerator")

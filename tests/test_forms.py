@@ -9,7 +9,8 @@ import onnx
 import pytest
 
 from tests.builders import saved_function, saved_keras, saved_onnx
-from xrt import UsageError, Verdict, forms
+from xrt import UsageError, Verdict
+from xrt.sources import forms
 
 
 @pytest.fixture(scope="module")

@@ -12,8 +12,8 @@ import xrt
 from tests.builders import saved_onnx
 from tests.conftest import ROOT
 from xrt import Kind, Status, Verdict
-from xrt.errors import Stopped, WorkerBug
-from xrt.launch import Worker
+from xrt.core.errors import Stopped, WorkerBug
+from xrt.workers.launch import Worker
 
 
 @pytest.fixture
@@ -33,7 +33,7 @@ def test_a_worker_that_dies_or_hangs_is_a_result(check, model, monkeypatch, numb
     send, receive = Worker._send, Worker._receive
 
     def doomed(worker, do, arguments):
-        if worker.name == "tract" and do == "serve.run":
+        if worker.name == "tract" and do == "workers.serve.run":
             worker._process.send_signal(number)
             if number == signal.SIGSTOP:  # only this wait is cut short, so a slow machine changes nothing
                 monkeypatch.setattr(worker, "_receive", lambda _: receive(worker, 0.1))
@@ -51,21 +51,23 @@ def test_a_worker_that_dies_or_hangs_is_a_result(check, model, monkeypatch, numb
 
 def test_a_frozen_worker_times_out_on_a_request_larger_than_its_pipe(workers):
     worker = workers.get("frozen")
-    worker.request("environment.describe", 60)
+    worker.request("workers.installed.describe", 60)
     worker._process.send_signal(signal.SIGSTOP)
 
     with pytest.raises(Stopped, match="no answer"):
-        worker.request("environment.describe", 0.1, padding="x" * 2**20)
-    assert worker.request("environment.describe", 60)["python"]
+        worker.request("workers.installed.describe", 0.1, padding="x" * 2**20)
+    assert worker.request("workers.installed.describe", 60)["python"]
 
 
 def test_a_slip_in_xrts_own_code_is_not_blamed_on_a_runtime(workers):
     with pytest.raises(WorkerBug, match="KeyError"):
-        workers.get("onnx").request("serve.run", 60, handle=-5, calls=[{"x": np.zeros(1)}], fetches=[], carry={})
+        workers.get("onnx").request(
+            "workers.serve.run", 60, handle=-5, calls=[{"x": np.zeros(1)}], fetches=[], carry={}
+        )
 
 
 def test_a_full_disk_is_not_blamed_on_a_runtime():
-    from xrt.worker.serve import _describe
+    from xrt.workers.serve import _describe
 
     def described(error):
         try:

@@ -11,7 +11,7 @@ import pytest
 
 from tests.conftest import ROOT
 from xrt import UsageError
-from xrt.store import RunFolder, write_npz
+from xrt.storage.folder import RunFolder, write_npz
 
 
 def write_run(path, text, entries=("model.onnx", "report.json"), keep=()):
@@ -98,7 +98,7 @@ def test_a_disk_that_fills_during_the_swap_leaves_the_previous_run(tmp_path, mon
 
 KILLED_IN_THE_SWAP = """
 import itertools, os, pathlib, sys
-from xrt.store import RunFolder
+from xrt.storage.folder import RunFolder
 rename, count = pathlib.Path.rename, itertools.count()
 pathlib.Path.rename = lambda *paths: os.kill(os.getpid(), 9) if next(count) == 4 else rename(*paths)
 folder = RunFolder(pathlib.Path(sys.argv[1]))

@@ -4,13 +4,13 @@ import importlib
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
-    from xrt.accept import Acceptance
     from xrt.api import CheckFailed, CheckOptions, assert_passes, check, check_many, export
-    from xrt.environment import VERSION as __version__
-    from xrt.errors import UsageError
-    from xrt.launch import Workers
-    from xrt.options import Options
-    from xrt.records import Culprit, ExitCode, Finding, Kind, Report, Run, Severity, Status, Verdict
+    from xrt.core.environment import VERSION as __version__
+    from xrt.core.errors import UsageError
+    from xrt.core.options import Options
+    from xrt.core.report import Culprit, ExitCode, Finding, Kind, Report, Run, Severity, Status, Verdict
+    from xrt.judge.accept import Acceptance
+    from xrt.workers.launch import Workers
 
 __all__ = [
     "Acceptance",
@@ -40,10 +40,10 @@ if not TYPE_CHECKING:
 
     def __getattr__(name: str) -> object:
         if name == "__version__":
-            return importlib.import_module("xrt.environment").VERSION
+            return importlib.import_module("xrt.core.environment").VERSION
         if name not in __all__:
             raise AttributeError(f"module 'xrt' has no attribute {name!r}")
-        modules = (importlib.import_module(f"xrt.{home}") for home in ("errors", "records", "api"))
+        modules = (importlib.import_module(f"xrt.{home}") for home in ("core.errors", "core.report", "api"))
         return next(getattr(module, name) for module in modules if hasattr(module, name))
 
     def __dir__() -> list[str]:

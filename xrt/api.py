@@ -12,15 +12,18 @@ from typing import Any, TypedDict, Unpack
 import numpy as np
 from numpy.typing import ArrayLike
 
-from xrt import accept, batch, live, planning
-from xrt.accept import Acceptance
-from xrt.config import Config, load
-from xrt.errors import UsageError
-from xrt.launch import Workers
-from xrt.live import KerasModel
-from xrt.options import Options, StrPath
-from xrt.pipeline import check_model
-from xrt.records import ExitCode, Report
+from xrt.core.errors import UsageError
+from xrt.core.options import Options, StrPath
+from xrt.core.report import ExitCode, Report
+from xrt.judge import accept
+from xrt.judge.accept import Acceptance
+from xrt.project import batch
+from xrt.project import selection as planning
+from xrt.project.config import Config, load
+from xrt.project.pipeline import check_model
+from xrt.sources import live
+from xrt.sources.live import KerasModel
+from xrt.workers.launch import Workers
 
 # PATH or NAME=PATH, arrays by input name, or the array for a model's only input.
 Inputs = StrPath | Mapping[str, ArrayLike] | np.ndarray

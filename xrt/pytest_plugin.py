@@ -13,8 +13,8 @@ import pytest
 import xrt
 
 if TYPE_CHECKING:
-    from xrt.live import KerasModel
-    from xrt.options import StrPath
+    from xrt.core.options import StrPath
+    from xrt.sources.live import KerasModel
 
 # File systems allow 255 bytes.
 _MAX_NAME = 120

@@ -9,10 +9,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 from onnx import helper
 
-from xrt.checks import intervals
-from xrt.checks.intervals import UNBOUNDED, Interval
+from xrt.formats.onnx.model import OnnxModel
 from xrt.graphs.graph import Graph, Node
-from xrt.graphs.onnx_file import OnnxModel
+from xrt.judge import intervals
+from xrt.judge.intervals import UNBOUNDED, Interval
 
 SHAPE = (1, 2, 4, 4)
 UNARY = """

@@ -9,11 +9,11 @@ from hypothesis import given
 from hypothesis import strategies as st
 from hypothesis.extra import numpy as arrays
 
-from xrt.checks import noise, weights
-from xrt.checks.compare import deviation
-from xrt.checks.invariants import Invariant, violation
+from xrt.core.tensors import as_strings, pack, unpack
 from xrt.graphs.graph import Graph
-from xrt.tensors import as_strings, pack, unpack
+from xrt.judge import noise, weights
+from xrt.judge.compare import deviation
+from xrt.judge.invariants import Invariant, violation
 
 rng = np.random.default_rng(0)
 EMPTY = Graph((), (), ())

@@ -5,10 +5,10 @@ import sys
 import pytest
 
 import xrt
-from xrt.doctor import conflicts
-from xrt.doctor.examine import examine
-from xrt.doctor.screen import render
-from xrt.environment import has_nvidia_gpu
+from xrt.commands.doctor import conflicts
+from xrt.commands.doctor.examine import examine
+from xrt.commands.doctor.screen import render
+from xrt.core.environment import has_nvidia_gpu
 
 VARIABLE = "TF_PLUGGABLE_DEVICE_LIBRARY_PATH"
 

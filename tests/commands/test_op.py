@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from xrt import Culprit, ExitCode, Kind, Options, Status, UsageError, Verdict
-from xrt.op.run import compare_op
+from xrt.commands.op.run import compare_op
 
 RNG = np.random.default_rng(0)
 IMAGE = (2, 5, 5, 6)
@@ -143,7 +143,7 @@ def test_a_kernel_compared_with_itself_proves_nothing(op):
 def test_finite_differences_catch_a_gradient_that_is_one_percent_off(monkeypatch):
     from tensorflow.python.framework import ops
 
-    from xrt.worker.tf.ops import differences, operands, passes
+    from xrt.sources.tensorflow.ops import differences, operands, passes
 
     def judged():
         made = passes.passes(passes.call_for("LRN", {}, {}), "LRNGrad", operands.Wishes(), RNG, 2)

@@ -12,8 +12,8 @@ import xrt
 from tests.builders import saved_function, saved_onnx
 from tests.conftest import ROOT
 from xrt import Culprit, Kind, Status, UsageError, Verdict
-from xrt.replay import archive
-from xrt.replay.run import replay_run
+from xrt.commands.replay.run import replay_run
+from xrt.storage import archive
 
 RNG = np.random.default_rng(0)
 W1, W2 = (RNG.normal(0, 0.5, shape).astype(np.float32) for shape in ((12, 32), (32, 3)))

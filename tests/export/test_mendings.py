@@ -9,8 +9,8 @@ import tensorflow as tf
 
 from tests.conftest import ROOT
 from tests.export.conftest import normal
-from xrt.records import Verdict
-from xrt.worker.export.mendings import MENDINGS
+from xrt.core.report import Verdict
+from xrt.formats.onnx.export.mendings import MENDINGS
 
 ROWS = normal(3, 4, 6)
 # Ties, zeros of both signs and exact multiples.

@@ -8,7 +8,7 @@ import tensorflow as tf
 
 from tests.builders import export_of
 from tests.export.conftest import normal
-from xrt.records import Verdict
+from xrt.core.report import Verdict
 
 BOTH_KERAS = pytest.mark.parametrize("package", ["keras", "tf_keras"])
 

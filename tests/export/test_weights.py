@@ -10,11 +10,11 @@ import tensorflow as tf
 from tf2onnx import optimizer
 
 from tests.export.conftest import normal
-from xrt.worker.export import attach, convert, optimise
-from xrt.worker.export.build import build
-from xrt.worker.export.mendings import MENDINGS
-from xrt.worker.tf.freeze import freeze_function
-from xrt.worker.tf.frozen import Port
+from xrt.formats.onnx.export import attach, convert, optimise
+from xrt.formats.onnx.export.build import build
+from xrt.formats.onnx.export.mendings import MENDINGS
+from xrt.sources.tensorflow.freeze import freeze_function
+from xrt.sources.tensorflow.frozen import Port
 
 
 def exported(function, x, path):

@@ -3,9 +3,9 @@ import pytest
 import tensorflow as tf
 
 from tests.builders import saved_function
-from xrt.cases import Port
-from xrt.inputs.domains import Domain
-from xrt.inputs.generate import NORMAL, Generator
+from xrt.cases.domains import Domain
+from xrt.cases.generate import NORMAL, Generator
+from xrt.core.cases import Port
 
 TABLE = np.random.default_rng(0).standard_normal((37, 4)).astype(np.float32)
 

@@ -10,7 +10,7 @@ import xrt
 from tests.builders import saved_function, saved_keras
 from tests.conftest import EXAMPLES
 from tests.plugins.build import build
-from xrt.worker.plugins import VARIABLE
+from xrt.sources.tensorflow.plugins import VARIABLE
 
 pytestmark = pytest.mark.skipif(
     sys.platform != "linux" or not shutil.which("cc"), reason="needs Linux and a C compiler"

@@ -1,7 +1,7 @@
 import pytest
 
-from xrt.cases import Port
-from xrt.inputs import files
+from xrt.core.cases import Port
+from xrt.readers import files
 
 X, Y = Port("x", "float32", (None, 3)), Port("y", "float32", (None, 2))
 

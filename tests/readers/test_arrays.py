@@ -9,9 +9,9 @@ from hypothesis import strategies as st
 from PIL import Image
 
 from tests.readers.conftest import X, Y
-from xrt.cases import Port
-from xrt.errors import UsageError
-from xrt.inputs import files
+from xrt.core.cases import Port
+from xrt.core.errors import UsageError
+from xrt.readers import files
 
 ROWS = np.arange(15, dtype=np.float32).reshape(5, 3) / 4
 MASK = Port("mask", "int32", (None, 3))

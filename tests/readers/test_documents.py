@@ -3,8 +3,8 @@ import json
 import numpy as np
 import pytest
 
-from xrt.cases import Port
-from xrt.errors import UsageError
+from xrt.core.cases import Port
+from xrt.core.errors import UsageError
 
 ROWS = [[1.5, -2.0, 3.0], [4.0, 5.0, 6.0]]
 

@@ -2,8 +2,8 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from xrt.cases import Port
-from xrt.errors import UsageError
+from xrt.core.cases import Port
+from xrt.core.errors import UsageError
 
 PIXELS = np.random.default_rng(0).integers(0, 256, (6, 8, 3), np.uint8)
 

@@ -1,8 +1,8 @@
 import numpy as np
 import pytest
 
-from xrt.cases import Port
-from xrt.errors import UsageError
+from xrt.core.cases import Port
+from xrt.core.errors import UsageError
 
 ROWS = np.array([[1.5, -2, 1234.25], [0.125, 5, 6]], np.float32)
 PEOPLE = (Port("age", "int64", (None,)), Port("net_income", "float32", (None, 1)), Port("city", "string", (None,)))

@@ -2,8 +2,9 @@ import math
 
 import pytest
 
-from xrt import Culprit, Finding, Kind, Report, Run, Severity, Status, Verdict, batch
-from xrt.records import Comparison, CoverageSummary, DepthPoint, InvariantSummary, ModelSummary, PortSummary
+from xrt import Culprit, Finding, Kind, Report, Run, Severity, Status, Verdict
+from xrt.core.report import Comparison, CoverageSummary, DepthPoint, InvariantSummary, ModelSummary, PortSummary
+from xrt.project import batch
 
 # Markup in each format, and characters that XML or a terminal cannot take.
 NAME = 'a"><script>x</script><img src=x>]]>&amp;|*b*`c`[d](e) _f_ \x00\x1b\u202e\uffff\n# g @h'

@@ -7,8 +7,9 @@ from markdown_it import MarkdownIt
 from tests.conftest import ROOT
 from tests.render.conftest import NAME, failing
 from tests.usage.conftest import dense
-from xrt import UsageError, batch
+from xrt import UsageError
 from xrt.cli import output
+from xrt.project import batch
 from xrt.render import junit, markdown, schema, view
 
 

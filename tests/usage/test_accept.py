@@ -1,8 +1,9 @@
 from pathlib import Path
 
 import xrt
-from xrt import Culprit, Finding, Kind, Report, Run, Severity, Status, Verdict, accept
-from xrt.records import ModelSummary
+from xrt import Culprit, Finding, Kind, Report, Run, Severity, Status, Verdict
+from xrt.core.report import ModelSummary
+from xrt.judge import accept
 
 KNOWN = {"kind": "cannot-run", "targets": ["tract"], "reason": "served by onnxruntime"}
 

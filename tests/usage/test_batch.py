@@ -15,7 +15,7 @@ import xrt
 from tests.builders import saved_onnx
 from tests.conftest import ROOT
 from tests.usage.conftest import dense
-from xrt import batch
+from xrt.project import batch
 
 pytestmark = pytest.mark.skipif(os.name != "posix", reason="these send signals")
 

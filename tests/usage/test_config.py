@@ -5,8 +5,9 @@ from pathlib import Path
 import pytest
 
 import xrt
-from xrt import config, planning
-from xrt.errors import UsageError
+from xrt.core.errors import UsageError
+from xrt.project import config
+from xrt.project import selection as planning
 
 TWO_MODELS = """
 [tool.xrt]

@@ -10,7 +10,7 @@ import tensorflow as tf
 
 from tests.conftest import ROOT
 from tests.plugins.build import build
-from xrt.worker.tf import private
+from xrt.sources.tensorflow import private
 
 
 def test_op_def_gives_a_signature_or_none():
@@ -69,9 +69,9 @@ def test_load_plugin_raises_for_a_file_that_is_no_library(tmp_path):
 
 IMPORT_WITH_ONE_PLUGIN = """
 import sys
-from xrt.worker import plugins
+from xrt.sources.tensorflow import plugins
 tf = plugins.import_tensorflow(sys.argv[1:])
-from xrt.worker.tf import private
+from xrt.sources.tensorflow import private
 print([device.device_type for device in tf.config.list_logical_devices()], private.onednn_enabled())
 """
 

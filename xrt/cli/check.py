@@ -8,14 +8,15 @@ from typing import Annotated, Any
 
 import typer
 
-from xrt import batch, config, planning
 from xrt.cli import flags, output
-from xrt.errors import UsageError
-from xrt.inputs.files import split_argument
-from xrt.jobs import Job
-from xrt.launch import Workers
-from xrt.options import Options, parse_pairs
-from xrt.pipeline import check_model
+from xrt.core.errors import UsageError
+from xrt.core.options import Options, parse_pairs
+from xrt.project import batch, config
+from xrt.project import selection as planning
+from xrt.project.jobs import Job
+from xrt.project.pipeline import check_model
+from xrt.readers.files import split_argument
+from xrt.workers.launch import Workers
 
 _MODEL_HELP = "A SavedModel folder, a .keras, .h5, frozen .pb or .onnx file, or file.py:function."
 _MODELS_HELP = f"{_MODEL_HELP} With none, the models in pyproject.toml."

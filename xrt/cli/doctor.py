@@ -9,10 +9,10 @@ from typing import Annotated
 import typer
 
 from xrt.cli import flags, output
-from xrt.errors import UsageError
-from xrt.launch import Workers
-from xrt.options import Options
-from xrt.records import ExitCode
+from xrt.core.errors import UsageError
+from xrt.core.options import Options
+from xrt.core.report import ExitCode
+from xrt.workers.launch import Workers
 
 _PYTHON = typer.Option("--python", metavar="PATH", help="Examine this interpreter's TensorFlow.", show_default=False)
 _STRICT = typer.Option("--strict", help="Exit 1 if there is a problem.")
@@ -24,8 +24,8 @@ def doctor(
     """Show versions, devices, providers, plugins and known conflicts."""
     from rich.console import Console
 
-    from xrt.doctor.examine import examine
-    from xrt.doctor.screen import render
+    from xrt.commands.doctor.examine import examine
+    from xrt.commands.doctor.screen import render
 
     output.check_destinations({"json": json}, [])
     with Workers() as workers, output.progress() as progress:

@@ -10,9 +10,9 @@ from typing import Annotated
 import typer
 
 from xrt.cli import check, doctor, op, replay
-from xrt.environment import VERSION
-from xrt.errors import UsageError
-from xrt.records import ExitCode
+from xrt.core.environment import VERSION
+from xrt.core.errors import UsageError
+from xrt.core.report import ExitCode
 
 app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False)
 app.command()(check.check)

@@ -8,9 +8,9 @@ import typer
 
 from xrt.cli import flags, output
 from xrt.cli.check import given_options
-from xrt.errors import UsageError
-from xrt.launch import Workers
-from xrt.options import Options
+from xrt.core.errors import UsageError
+from xrt.core.options import Options
+from xrt.workers.launch import Workers
 
 _NAME = typer.Argument(metavar="NAME", help="An op of tf.raw_ops, such as Exp or LRNGrad.", show_default=False)
 _ATTR = typer.Option("--attr", metavar="NAME=VALUE", help="An attribute of the op; repeatable.", show_default=False)
@@ -47,8 +47,8 @@ def op(
 ) -> None:
     """Compare one tf.raw_ops op, or its gradient, across TensorFlow's modes and devices."""
     options = Options(**given_options(dict(locals())))
-    from xrt.inputs.files import input_paths
-    from xrt.op.run import compare_op
+    from xrt.commands.op.run import compare_op
+    from xrt.readers.files import input_paths
 
     if unpaired := [text for text in attr or () if "=" not in text]:
         raise UsageError(f"--attr {unpaired[0]} cannot be read.", "Write it as --attr depth_radius=2.")

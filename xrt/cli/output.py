@@ -10,8 +10,8 @@ import threading
 from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 
-from xrt.errors import UsageError
-from xrt.records import Report
+from xrt.core.errors import UsageError
+from xrt.core.report import Report
 
 STANDARD_OUTPUT = "-"
 # When piped, a step is announced only once it has taken this long.

@@ -9,7 +9,7 @@ import typer
 
 from xrt.cli import flags, output
 from xrt.cli.check import given_options
-from xrt.launch import Workers
+from xrt.workers.launch import Workers
 
 _FOLDER = typer.Argument(metavar="RUN_DIR", help="The run folder of a finished check.", show_default=False)
 _ONNX = typer.Option("--onnx", metavar="FILE", help="Run this file in place of the recorded one.", show_default=False)
@@ -48,8 +48,8 @@ def replay(
 ) -> None:
     """Run a finished check's cases again, with no TensorFlow."""
     options = given_options(dict(locals())) | ({} if strict is None else {"strict": strict})
-    from xrt.replay.run import replay_run
-    from xrt.store import ENTRIES, MANIFEST
+    from xrt.commands.replay.run import replay_run
+    from xrt.storage.folder import ENTRIES, MANIFEST
 
     files = {"json": json, "junit": junit, "html": html, "markdown": markdown}
     recorded = [str(folder / entry) for entry in (*ENTRIES, MANIFEST)]

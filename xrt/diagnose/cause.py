@@ -6,14 +6,14 @@ import itertools
 from collections.abc import Mapping
 from dataclasses import dataclass
 
-from xrt.diagnose.edits import Clues, Edit, hypotheses
+from xrt.core.tensors import Array, Tensors
 from xrt.diagnose.locate import Locator, Region
+from xrt.formats.onnx.cut import cut
+from xrt.formats.onnx.edits import Clues, Edit, hypotheses
+from xrt.formats.onnx.model import OnnxModel
 from xrt.graphs.align import Taps
-from xrt.graphs.cut import cut
 from xrt.graphs.graph import IDENTITIES, REARRANGEMENTS, Graph, Node
-from xrt.graphs.onnx_file import OnnxModel
-from xrt.lab.subjects import Subject
-from xrt.tensors import Array, Tensors
+from xrt.sources.subject import Subject
 
 # A hypothesis costs a few milliseconds on a small region; this bounds a large one.
 MAX_HYPOTHESES = 600

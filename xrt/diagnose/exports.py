@@ -8,28 +8,28 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
-from xrt.cases import Case, by_call, output_of
+from xrt.core.cases import Case, by_call, output_of
+from xrt.core.errors import Stopped
+from xrt.core.report import Culprit, DepthPoint, Finding, Kind, Severity
+from xrt.core.targets import ORT_NOOPT, TRACT
+from xrt.core.tensors import Tensors
+from xrt.core.wording import listed
 from xrt.diagnose import repro
 from xrt.diagnose.cause import Excerpt, excerpt, find_cause
-from xrt.diagnose.edits import Edit
 from xrt.diagnose.locate import Locator, Region
 from xrt.diagnose.taps import opened, step, tap_flat
 from xrt.diagnose.trail import layer_of, place, trail
 from xrt.diagnose.witnesses import REFERENCE, Hearing
-from xrt.errors import Stopped
+from xrt.formats.onnx.edits import Edit
+from xrt.formats.onnx.model import OnnxModel
+from xrt.formats.onnx.unroll import origin
+from xrt.formats.paired import Paired
 from xrt.graphs.align import Aligner, Taps
 from xrt.graphs.graph import IDENTITIES, REARRANGEMENTS, Node
-from xrt.graphs.onnx_file import OnnxModel
-from xrt.graphs.unroll import origin
-from xrt.lab.lab import Lab
-from xrt.lab.oracle import Outputs
-from xrt.lab.paired import Paired
-from xrt.lab.subjects import OnnxFile
-from xrt.lab.weighing import weight_layer
-from xrt.messages import listed
-from xrt.records import Culprit, DepthPoint, Finding, Kind, Severity
-from xrt.targets import ORT_NOOPT, TRACT
-from xrt.tensors import Tensors
+from xrt.judge.lab import Lab
+from xrt.judge.oracle import Outputs
+from xrt.judge.weighing import weight_layer
+from xrt.sources.subject import OnnxFile
 
 MAX_FAULTS = 5
 # Aligning a mended run a second time only serves the depth chart, so it is skipped for runs larger than this.

@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
-from xrt.checks.graph import unknown_ops
-from xrt.errors import Stopped
-from xrt.graphs.onnx_file import Unreadable
-from xrt.lab import exporting
-from xrt.lab.lab import Lab
-from xrt.lab.paired import Paired
-from xrt.lab.subjects import TfModel
-from xrt.lab.trials import Trial, run_trials
+from xrt.core.errors import Stopped
+from xrt.formats.onnx import exporting
+from xrt.formats.onnx.model import Unreadable
+from xrt.formats.onnx.validity import unknown_ops
+from xrt.formats.paired import Paired
+from xrt.judge.lab import Lab
+from xrt.judge.trials import Trial, run_trials
+from xrt.sources.subject import TfModel
 
 NAME = "fresh.onnx"
 

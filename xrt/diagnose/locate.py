@@ -13,14 +13,14 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from xrt.core.errors import Stopped
+from xrt.core.tensors import Array, Tensors, dtype_name, is_float
 from xrt.diagnose.taps import step, tap
-from xrt.errors import Stopped
+from xrt.formats.onnx.model import OnnxModel
+from xrt.formats.paired import Paired
 from xrt.graphs.align import Aligner, Layout, Match, Taps, correlation, layouts, sample_of
 from xrt.graphs.graph import IDENTITIES, REARRANGEMENTS, RESHAPES, Graph, Node
-from xrt.graphs.onnx_file import OnnxModel
-from xrt.lab.paired import Paired
-from xrt.lab.subjects import OnnxFile
-from xrt.tensors import Array, Tensors, dtype_name, is_float
+from xrt.sources.subject import OnnxFile
 
 # How many arithmetic ops past the last right tensor to look, and how many pairs to try. An unfused attention
 # block or LSTM cell is about a dozen ops deep.

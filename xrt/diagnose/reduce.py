@@ -10,9 +10,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from xrt.core.tensors import Array, Tensors
 from xrt.graphs.align import Taps
 from xrt.graphs.graph import IDENTITIES, Node
-from xrt.tensors import Array, Tensors
 
 # Whether the fault shows when `fetch` is computed from these feeds and should equal this value.
 Shows = Callable[[Tensors, str, Array], bool]

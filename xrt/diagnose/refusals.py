@@ -9,7 +9,12 @@ from typing import Any
 
 import numpy as np
 
-from xrt.cases import Case
+from xrt.core.cases import Case
+from xrt.core.errors import Stopped
+from xrt.core.report import Culprit, Finding
+from xrt.core.targets import ORT_NOOPT, TRACT, Target
+from xrt.core.tensors import Array, Tensors
+from xrt.core.wording import gist, listed
 from xrt.diagnose import repro
 from xrt.diagnose.cause import Excerpt
 from xrt.diagnose.reduce import Part, Reducer
@@ -17,19 +22,14 @@ from xrt.diagnose.runtimes import effective_target, located
 from xrt.diagnose.switches import grappler_switch, ort_switch
 from xrt.diagnose.taps import tap
 from xrt.diagnose.trail import place
-from xrt.errors import Stopped
+from xrt.formats.onnx.cut import cut
 from xrt.graphs.align import Taps
-from xrt.graphs.cut import cut
 from xrt.graphs.graph import Graph, Node
-from xrt.lab.acquit import subject_feeds
-from xrt.lab.lab import Lab
-from xrt.lab.outcomes import stop_finding
-from xrt.lab.subjects import OnnxFile
-from xrt.lab.trials import Trial
-from xrt.messages import gist, listed
-from xrt.records import Culprit, Finding
-from xrt.targets import ORT_NOOPT, TRACT, Target
-from xrt.tensors import Array, Tensors
+from xrt.judge.acquit import subject_feeds
+from xrt.judge.lab import Lab
+from xrt.judge.outcomes import stop_finding
+from xrt.judge.trials import Trial
+from xrt.sources.subject import OnnxFile
 
 # What every supported onnxruntime and tract can read.
 _OLD_IR, _OLD_OPSET = 8, 18

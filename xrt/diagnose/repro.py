@@ -13,19 +13,19 @@ from pathlib import Path
 import numpy as np
 import onnx
 
-from xrt.cases import Case
+from xrt.core.cases import Case
+from xrt.core.environment import Plugin
+from xrt.core.report import Finding
+from xrt.core.targets import ORT_NOOPT, Target
+from xrt.core.tensors import Array
 from xrt.diagnose import scripts
 from xrt.diagnose.cause import Excerpt
 from xrt.diagnose.reduce import Part
-from xrt.environment import Plugin
-from xrt.graphs.onnx_file import OnnxModel
-from xrt.lab.lab import Lab
-from xrt.lab.paired import Paired
-from xrt.lab.subjects import TfModel
-from xrt.records import Finding
-from xrt.store import write_npz
-from xrt.targets import ORT_NOOPT, Target
-from xrt.tensors import Array
+from xrt.formats.onnx.model import OnnxModel
+from xrt.formats.paired import Paired
+from xrt.judge.lab import Lab
+from xrt.sources.subject import TfModel
+from xrt.storage.folder import write_npz
 
 _NAMES_IN_REPORT = ("tensorflow", "keras", "tf2onnx", "onnx", "tract", "numpy")
 # Signs that the script itself failed, which is no proof of the fault.
@@ -177,7 +177,7 @@ def for_tensorflow(
     source, graph = lab.source, lab.bench.scratch / "graph.pb"
     assert isinstance(source, TfModel)
     arguments = {"spec": source.spec, "feeds": part.feeds, "fetches": [part.fetch], "path": str(graph)}
-    written = lab.bench.clock.request(source.worker, "tf.describe.write_part", **arguments)
+    written = lab.bench.clock.request(source.worker, "sources.tensorflow.describe.write_part", **arguments)
     names = written["names"]
     feeds = {names[name]: array for name, array in {**part.feeds, **written["weights"]}.items()}
     output = names[part.fetch]

@@ -12,20 +12,20 @@ import traceback
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 
-from xrt.cases import Case
+from xrt.core.cases import Case
+from xrt.core.errors import Stopped
+from xrt.core.report import Culprit, Finding, Kind, Severity
+from xrt.core.targets import ORT_NOOPT, TF_GRAPH, TRACT
+from xrt.core.wording import listed
 from xrt.diagnose import exports, fresh, repro
 from xrt.diagnose.refusals import explain_refusal
 from xrt.diagnose.runtimes import runtime_faults
-from xrt.errors import Stopped
-from xrt.lab import outcomes
-from xrt.lab.lab import Lab
-from xrt.lab.oracle import Outputs
-from xrt.lab.runner import OutOfTime
-from xrt.lab.subjects import TfModel
-from xrt.lab.trials import Trial
-from xrt.messages import listed
-from xrt.records import Culprit, Finding, Kind, Severity
-from xrt.targets import ORT_NOOPT, TF_GRAPH, TRACT
+from xrt.judge import outcomes
+from xrt.judge.lab import Lab
+from xrt.judge.oracle import Outputs
+from xrt.judge.trials import Trial
+from xrt.sources.subject import TfModel
+from xrt.workers.runner import OutOfTime
 
 
 @dataclass

@@ -8,7 +8,12 @@ from typing import Any
 
 import onnx
 
-from xrt.cases import Case
+from xrt.core.cases import Case
+from xrt.core.errors import Stopped
+from xrt.core.report import Culprit, DepthPoint, Finding, Kind, Severity
+from xrt.core.targets import ORT_NOOPT, TRACT, Target
+from xrt.core.tensors import Array, Tensors
+from xrt.core.wording import listed
 from xrt.diagnose import repro
 from xrt.diagnose.cause import Excerpt
 from xrt.diagnose.reduce import Part, Reducer
@@ -16,20 +21,15 @@ from xrt.diagnose.switches import Switch, grappler_switch, int8_switch, ort_swit
 from xrt.diagnose.taps import opened, tap
 from xrt.diagnose.trail import layer_near, layer_of, place, trail
 from xrt.diagnose.witnesses import REFERENCE, Hearing
-from xrt.errors import Stopped
+from xrt.formats.onnx.cut import cut
+from xrt.formats.onnx.model import all_nodes
+from xrt.formats.onnx.unroll import origin
 from xrt.graphs.align import Taps
-from xrt.graphs.cut import cut
 from xrt.graphs.graph import Node
-from xrt.graphs.onnx_file import all_nodes
-from xrt.graphs.unroll import origin
-from xrt.lab.acquit import subject_feeds
-from xrt.lab.lab import Lab
-from xrt.lab.subjects import OnnxFile, Subject, TfModel
-from xrt.lab.trials import Trial
-from xrt.messages import listed
-from xrt.records import Culprit, DepthPoint, Finding, Kind, Severity
-from xrt.targets import ORT_NOOPT, TRACT, Target
-from xrt.tensors import Array, Tensors
+from xrt.judge.acquit import subject_feeds
+from xrt.judge.lab import Lab
+from xrt.judge.trials import Trial
+from xrt.sources.subject import OnnxFile, Subject, TfModel
 
 MAX_FAULTS = 3
 _WITNESSED = "tract and ONNX's reference implementation both give the source's values from the same file"

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from string import Template
 
-from xrt.targets import Target
+from xrt.core.targets import Target
 
 _FRAME = Template('''\
 """Exits 1 while the fault stands, and 0 once it is gone.$usage"""

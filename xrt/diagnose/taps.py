@@ -4,13 +4,13 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
+from xrt.core.tensors import Array, Tensors
+from xrt.formats.onnx.model import OnnxModel
+from xrt.formats.onnx.unroll import unroll
 from xrt.graphs.align import Taps
 from xrt.graphs.graph import Graph
-from xrt.graphs.onnx_file import OnnxModel
-from xrt.graphs.unroll import unroll
-from xrt.lab.oracle import Oracle
-from xrt.lab.subjects import OnnxFile, Subject
-from xrt.tensors import Array, Tensors
+from xrt.judge.oracle import Oracle
+from xrt.sources.subject import OnnxFile, Subject
 
 
 def step(

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
+from xrt.formats.onnx.unroll import origin
 from xrt.graphs.graph import IDENTITIES, Graph, Node
-from xrt.graphs.unroll import origin
-from xrt.lab.subjects import Subject
+from xrt.sources.subject import Subject
 
 _SHOWN, _NEIGHBOURS = 3, 4
 

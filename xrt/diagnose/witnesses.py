@@ -9,13 +9,13 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from xrt.diagnose.edits import without_attribute
+from xrt.core.errors import Stopped
+from xrt.core.targets import ORT_NOOPT, TRACT, Target
+from xrt.core.tensors import Array, Tensors
 from xrt.diagnose.taps import step
-from xrt.errors import Stopped
-from xrt.graphs.onnx_file import OnnxModel
-from xrt.lab.subjects import OnnxFile
-from xrt.targets import ORT_NOOPT, TRACT, Target
-from xrt.tensors import Array, Tensors
+from xrt.formats.onnx.edits import without_attribute
+from xrt.formats.onnx.model import OnnxModel
+from xrt.sources.subject import OnnxFile
 
 REFERENCE = Target("onnx.reference")
 CLOSED = 1000

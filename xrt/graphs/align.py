@@ -12,8 +12,8 @@ from typing import Any
 
 import numpy as np
 
+from xrt.core.tensors import STRING, Array, Tensors, dtype_name, float_format, is_float
 from xrt.graphs.graph import Graph
-from xrt.tensors import STRING, Array, Tensors, dtype_name, float_format, is_float
 
 # A tensor's noise is that of its noisiest element, so a lower limit than for outputs is as safe.
 NOISE_LIMIT = 16

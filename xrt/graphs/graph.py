@@ -8,7 +8,7 @@ from collections.abc import Collection, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
-from xrt.tensors import Array
+from xrt.core.tensors import Array
 
 
 def names(text: str) -> frozenset[str]:

@@ -6,7 +6,7 @@ import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
-from xrt.records import Comparison, DepthPoint, InvariantSummary
+from xrt.core.report import Comparison, DepthPoint, InvariantSummary
 
 # Beyond this many layers their names would overlap, so only the ends and the faulty ones are named.
 MAX_NAMED_LAYERS = 36

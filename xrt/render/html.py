@@ -5,9 +5,9 @@ from __future__ import annotations
 import jinja2
 from markupsafe import Markup
 
-from xrt.cases import shape_text
-from xrt.checks.compare import number
-from xrt.records import Report
+from xrt.core.cases import shape_text
+from xrt.core.report import Report
+from xrt.core.wording import number
 from xrt.render import charts, view
 
 

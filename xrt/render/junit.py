@@ -6,7 +6,7 @@ from xml.etree import ElementTree
 
 from junitparser import Error, Failure, JUnitXml, Skipped, TestCase, TestSuite
 
-from xrt.records import ModelSummary, Report, Run, Severity, Status, Verdict
+from xrt.core.report import ModelSummary, Report, Run, Severity, Status, Verdict
 from xrt.render import view
 
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 from collections.abc import Iterable, Iterator, Sequence
 
-from xrt.records import Report, Severity, Verdict
+from xrt.core.report import Report, Severity, Verdict
 from xrt.render import view
 
 # GitHub refuses a comment of more than 65,536 characters.

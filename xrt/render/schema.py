@@ -8,7 +8,7 @@ from typing import Any
 
 from pydantic.json_schema import GenerateJsonSchema, JsonSchemaValue
 
-from xrt.records import SCHEMA, Report
+from xrt.core.report import SCHEMA, Report
 
 
 class _Generator(GenerateJsonSchema):

@@ -9,10 +9,9 @@ from pathlib import Path
 
 from rich.text import Text
 
-from xrt.cases import output_of, shape_text
-from xrt.checks.compare import number
-from xrt.messages import listed
-from xrt.records import Comparison, Finding, Kind, ModelSummary, Report, Run, Severity, Status, Verdict
+from xrt.core.cases import output_of, shape_text
+from xrt.core.report import Comparison, Finding, Kind, ModelSummary, Report, Run, Severity, Status, Verdict
+from xrt.core.wording import listed, number
 
 _COLOURS = {Verdict.PASS: "green", Verdict.FAIL: "red", Verdict.INCONCLUSIVE: "yellow", None: "red"}
 _SEVERITY_STYLES = {Severity.ERROR: "red", Severity.WARNING: "yellow", Severity.NOTE: "dim"}

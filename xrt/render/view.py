@@ -5,10 +5,9 @@ from __future__ import annotations
 from collections.abc import Iterator
 from pathlib import Path
 
-from xrt.cases import output_of
-from xrt.checks.compare import number
-from xrt.messages import listed
-from xrt.records import Comparison, Finding, ModelSummary, Report, Run, Status, Verdict
+from xrt.core.cases import output_of
+from xrt.core.report import Comparison, Finding, ModelSummary, Report, Run, Status, Verdict
+from xrt.core.wording import listed, number
 from xrt.render import terminal
 
 

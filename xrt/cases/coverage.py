@@ -1,0 +1,142 @@
+"""What the cases exercised: live layers and channels, both sides of each threshold, and table rows."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from xrt.cases.domains import table_rows
+from xrt.core.report import CoverageSummary
+from xrt.core.tensors import Array
+from xrt.graphs.graph import Graph, Node
+from xrt.graphs.layers import Layers
+
+_KINKED_AT_ZERO = ("Relu", "Relu6", "LeakyRelu", "Elu", "Selu", "Celu", "PRelu")
+_ORDERINGS = ("Greater", "GreaterEqual", "Less", "LessEqual", "GreaterOrEqual", "LessOrEqual", "Equal", "NotEqual")
+# A bound this small only guards a division or a log, and no ordinary input reaches it.
+_GUARD = 1e-5
+_NAMED = 4
+
+
+@dataclass
+class Coverage:
+    graph: Graph
+    gates: dict[str, tuple[Array, Array]] = field(default_factory=dict)
+    truths: dict[str, tuple[bool, bool]] = field(default_factory=dict)
+    rows: dict[str, Array] = field(default_factory=dict)
+    silent: dict[str, bool] = field(default_factory=dict)
+    ranked: dict[str, tuple[int, ...]] = field(default_factory=dict)
+
+    def add(self, survey: Mapping[str, Any]) -> None:
+        for name, (low, high) in survey["gates"].items():
+            if (seen := self.gates.get(name)) is not None:
+                if seen[0].shape != low.shape:  # its last axis is dynamic, so it has no channels
+                    low, high, seen = low.min(keepdims=True), high.max(keepdims=True), (seen[0].min(), seen[1].max())
+                low, high = np.fmin(low, seen[0]), np.fmax(high, seen[1])
+            self.gates[name] = (low, high)
+        for name, (false, true) in survey["truths"].items():
+            before = self.truths.get(name, (False, False))
+            self.truths[name] = (before[0] or false, before[1] or true)
+        for name, rows in survey["rows"].items():
+            self.rows[name] = np.union1d(self.rows.get(name, rows), rows)
+        for name, silent in survey["silent"].items():
+            self.silent[name] = self.silent.get(name, True) and silent
+        for name, shape in survey["ranked"].items():
+            self.ranked[name] = tuple(map(max, self.ranked.get(name, shape), shape))
+
+    def _thresholds(self, node: Node) -> list[float]:
+        if node.op in _KINKED_AT_ZERO:
+            return [0.0, 6.0] if node.op == "Relu6" else [0.0]
+        after = [node]
+        for _ in range(3):
+            after = [reader for each in after for reader in self.graph.consumers.get(each.outputs[0], ())]
+            if any(reader.op in ("Sqrt", "Rsqrt") for reader in after):
+                return []  # it keeps a variance that rounding made negative out of a root
+        found = [self.graph.scalar(name) for name in node.inputs] + [node.attrs.get("min"), node.attrs.get("max")]
+        return [t for t in found if t is not None and math.isfinite(t) and (t == 0 or _GUARD < abs(t) < 1 / _GUARD)]
+
+    def sides(self) -> Iterator[tuple[Node, str, bool]]:
+        """Each side of each clamp, threshold and branch that an input can move, and whether a case reached it."""
+        inner = {node.name for top in self.graph.nodes for body in top.bodies.values() for node in body.walk()}
+        for node in self.graph.walk():
+            if node.name not in inner and self.graph.varying.isdisjoint(node.inputs):
+                continue
+            if node.name in self.gates:
+                low, high = self.gates[node.name]
+                for threshold in self._thresholds(node):
+                    yield node, f"below {threshold:g}", bool((low < threshold).any())
+                    yield node, f"above {threshold:g}", bool((high > threshold).any())
+            elif node.op in _ORDERINGS and node.name in self.truths and not self._guards_an_index(node):
+                yield node, "false", self.truths[node.name][0]
+                yield node, "true", self.truths[node.name][1]
+
+    def _guards_an_index(self, node: Node) -> bool:
+        """Keras wraps negative ids round, and valid ids never take that side."""
+        zero = self.graph.value(node.inputs[1]) if node.op == "Less" else None
+        return zero is not None and zero.dtype.kind == "i" and not zero.any()
+
+    def tables(self) -> Iterator[tuple[Node, int, Array]]:
+        """Each table of weights that the inputs index, its rows, and those that no case read."""
+        for name, seen in self.rows.items():
+            node = self.graph.by_name.get(name)
+            if node and node.inputs[1] in self.graph.varying and (total := table_rows(self.graph, node)):
+                yield node, total, np.setdiff1d(np.arange(total), seen % total)
+
+    def channels(self) -> tuple[int, int]:
+        highs = [high for name, (_, high) in self.gates.items() if self._op(name) in ("Relu", "Relu6")]
+        return sum(int((high > 0).sum()) for high in highs), sum(high.size for high in highs)
+
+    def _op(self, name: str) -> str:
+        return self.graph.by_name[name].op if name in self.graph.by_name else ""
+
+    def reached(self) -> int:
+        """A count that grows whenever a case shows something new."""
+        return sum(hit for _, _, hit in self.sides()) + self.channels()[0] + sum(len(r) for r in self.rows.values())
+
+    def summary(self, layers: Layers) -> CoverageSummary:
+        def place(node: str) -> str:
+            return layers.of(node) or node
+
+        dead = {
+            name for name, (_, high) in self.gates.items() if self._op(name) in ("Relu", "Relu6") and (high <= 0).all()
+        }
+        weighted = [
+            node
+            for node in self.graph.walk()
+            if "MatMul" in node.op or "Conv" in node.op or node.op in ("Gemm", "Einsum")
+        ]
+        dead_tensors = [name for node in self.graph.nodes if node.name in dead for name in node.outputs]
+        heard = {
+            inner.name
+            for node in self.graph.ancestors(self.graph.outputs, stop=dead_tensors)
+            for inner in Graph((node,), (), ()).walk()
+        }
+        weighted = [node for node in weighted if node.name in self.silent or node.dtypes or node in self.graph.position]
+        muted = [node for node in weighted if self.silent.get(node.name, bool(self.silent)) or node.name not in heard]
+        # A layer can hold a product that feeds nothing, such as a recurrent cell's trial call.
+        live = {place(node.name) for node in weighted if node not in muted}
+        mute = list(dict.fromkeys(place(node.name) for node in muted if place(node.name) not in live))
+        sides, tables = list(self.sides()), list(self.tables())
+        counts = {
+            "weighted layers": (len(live), len(live) + len(mute)),
+            "channels": self.channels(),
+            "threshold sides": (sum(hit for _, _, hit in sides), len(sides)),
+            "table rows": (
+                sum(total - unread.size for _, total, unread in tables),
+                sum(total for _, total, _ in tables),
+            ),
+        }
+        counts = {name: count for name, count in counts.items() if count[1]}
+        untested = [f"{layer} (it never reached an output)" for layer in mute]
+        untested += [f"{unread.size:,} rows of {place(node.name)}" for node, _, unread in tables if unread.size]
+        untested += [f"{place(node.name)} {node.op} {side}" for node, side, hit in sides if not hit]
+        untested = list(dict.fromkeys(untested))
+        text = ", ".join(f"{done:,} of {total:,} {name}" for name, (done, total) in counts.items()) or "every op"
+        if untested:
+            more = f" and {len(untested) - _NAMED} more" if len(untested) > _NAMED else ""
+            text += f"; untested: {', '.join(untested[:_NAMED])}{more}"
+        return CoverageSummary(text=text, counts=counts, untested=tuple(untested))

@@ -1,0 +1,260 @@
+"""Draw seeded inputs from each input's domain."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from xrt.cases.domains import Domain
+from xrt.core.cases import Port, shape_text
+from xrt.core.errors import UsageError
+from xrt.core.tensors import STRING, Array, as_strings, float_format, is_integer, numpy_dtype
+
+# A batch of 64 full-HD colour frames is three quarters of this.
+MAX_ELEMENTS = 2**29
+# Sizes to try for dynamic axes, in order. The first pair is uneven, so that swapped axes show.
+SIZE_LADDER = ((24, 17), (32, 48), (32, 32), (64, 64), (8, 8), (128, 128), (224, 224), (256, 256), (3, 3), (1, 1))
+LONG_SIGNALS = ((4096, 2), (16000, 1))
+_PLAIN_WORDS = """
+    the a of model value test data one two red green café import def return x1 42 naïve Hello World
+""".split()
+
+
+@dataclass(frozen=True)
+class Style:
+    """How floats of unknown domain are drawn: normal, or uniform from 0, times `scale`."""
+
+    name: str
+    scale: float = 1.0
+    uniform: bool = False
+    whole: bool = False
+    padded: bool = False
+    # framed follows the model's own normalisation, and beyond ignores known float ranges.
+    # The others mix in ties, constant rows, signed zeros, or NaN and infinity.
+    special: str | None = None
+    # Ids have no scale. Instead, each row may be held to this many different ones.
+    distinct: int | None = None
+
+    @property
+    def stretched(self) -> bool:
+        return self.scale > 1
+
+
+NORMAL = Style("normal", padded=True)
+UNIT = Style("0..1", uniform=True)
+PIXELS = Style("0..255", 255, uniform=True, whole=True, padded=True, distinct=3)
+WIDE = Style("normal x 8", 8, distinct=1)
+SMALL = Style("normal x 0.01", 0.01)
+
+Sizes = Mapping[str, tuple[int | None, ...]]
+
+
+def candidate_sizes(
+    ports: Sequence[Port], pinned: Sizes, hints: Mapping[str, Sequence[tuple[int, ...]]]
+) -> Iterator[Sizes]:
+    """Ways to fill every dynamic size but the batch, likeliest first. An axis gets the same size in each input."""
+    seen = []
+    ladder: list[tuple[tuple[int, int], bool]] = [(SIZE_LADDER[0], True)]
+    ladder += [(pair, False) for pair in SIZE_LADDER + LONG_SIGNALS]
+    for pair, hinted in ladder:
+        symbols: dict[str, int] = {}
+        sizes = {p.name: pinned.get(p.name) or _fill(p, pair, hints[p.name] if hinted else (), symbols) for p in ports}
+        if sizes not in seen:
+            seen.append(sizes)
+            yield sizes
+
+
+def _fill(
+    port: Port, pair: tuple[int, int], hints: Sequence[tuple[int, ...]], symbols: dict[str, int]
+) -> tuple[int | None, ...]:
+    shape = list(port.shape if port.shape is not None else (None, None))
+    for hint in hints:
+        solid = [size for size in hint[1:] if size > 1]
+        if len(solid) == len(shape) - 1 and Port("", "", tuple(shape[1:])).accepts(solid):
+            return (shape[0], *solid)
+        if port.shape is None and solid:
+            return (None, math.prod(solid))
+    for axis in range(1, len(shape)):
+        if shape[axis] is None:
+            size = 3 if len(shape) >= 4 and axis == len(shape) - 1 and None in shape[2:-1] else pair[(axis - 1) % 2]
+            symbol = port.symbols[axis] if port.symbols else None
+            shape[axis] = symbols.setdefault(symbol, size) if symbol else size
+    return tuple(shape)
+
+
+def with_batch(sizes: Sizes, batch: int) -> dict[str, tuple[int, ...]]:
+    return {name: tuple(batch if size is None else size for size in shape) for name, shape in sizes.items()}
+
+
+def require_sane(name: str, shape: Sequence[int]) -> None:
+    if math.prod(shape) > MAX_ELEMENTS:
+        raise UsageError(
+            f"An input {name} of shape {shape_text(shape)} is over the limit of {MAX_ELEMENTS:,} generated elements.",
+            "Give a smaller --shape, or your own --inputs with --only-inputs.",
+        )
+
+
+class Generator:
+    """Successive draws of ids walk through the whole table before any id repeats."""
+
+    def __init__(self, ports: Sequence[Port], domains: Mapping[str, Domain], seed: int) -> None:
+        self._ports, self._domains = ports, domains
+        self._rng = np.random.default_rng(seed)
+        self._unused: dict[str, Array] = {}
+        # The centre and spread of inputs that the model normalises, for the `framed` styles.
+        self.frames: dict[str, tuple[Array, Array]] = {}
+
+    def draw(self, shapes: Mapping[str, tuple[int, ...]], style: Style) -> dict[str, Array]:
+        # Inputs of the same leading shape share their padding, as ids and their mask do.
+        keeps: dict[tuple[int, ...], Array] = {}
+        steps = next((shape[1] for shape in shapes.values() if len(shape) > 1), 8)
+        feeds = {}
+        for port in self._ports:
+            domain, shape = self._domains[port.name], shapes[port.name]
+            require_sane(port.name, shape)
+            if domain.kind == "mask" or (domain.padded and style.padded and len(shape) > 1):
+                key = shape if domain.kind == "mask" and len(shape) != 2 else shape[:2]
+                keep = keeps.setdefault(key, self._padding(key, style))
+                values = np.ones(shape) if domain.kind == "mask" else self._values(port, domain, shape, style, steps)
+                values = values * keep.reshape(key + (1,) * (len(shape) - len(key)))
+            else:
+                values = self._values(port, domain, shape, style, steps)
+            with np.errstate(all="ignore"):
+                feeds[port.name] = np.asarray(values).astype(numpy_dtype(port.dtype))
+        return feeds
+
+    def _padding(self, shape: tuple[int, ...], style: Style) -> Array:
+        """Rows padded on the right, on the left, with holes, and not at all. Each keeps at least one position."""
+        if len(shape) < 2 or shape[-1] == 1:
+            keep = self._rng.random(shape) < 0.6
+            return keep if keep.size < 2 or keep.any() else ~keep
+        rows, length = math.prod(shape[:-1]), shape[-1]
+        kept = self._rng.integers(max(1, length // 4), length, (rows, 1))
+        right = np.arange(length) < kept
+        holes = self._rng.permuted(right, axis=1)
+        patterns = np.stack([right, right[:, ::-1], holes, np.ones_like(right)])
+        choice = np.arange(rows) % 4 if style.padded else np.zeros(rows, int)
+        return patterns[choice if rows > 1 or not style.whole else choice + 1, np.arange(rows)].reshape(shape)
+
+    def _values(self, port: Port, domain: Domain, shape: tuple[int, ...], style: Style, steps: int) -> Array:
+        if domain.kind == "fixed":
+            assert domain.values is not None
+            return np.resize(domain.values, shape)
+        if domain.kind == "words":
+            return self._words(port, domain, shape)
+        if domain.kind == "length":
+            return self._rng.integers(1, steps + 1, shape)
+        if domain.kind == "index":
+            if len(shape) > 1 and style.distinct and shape[-1] > style.distinct:
+                return self._few_ids(port.name, domain, shape, style.distinct)
+            return self._ids(port.name, domain, shape)
+        if port.dtype.startswith("complex"):
+            return self._floats(shape, style) + 1j * self._floats(shape, style)
+        if domain.known and (style.special != "beyond" or is_integer(port.dtype)):
+            values = self._in_range(domain, shape, style)
+        elif is_integer(port.dtype):
+            top = min(max(10, int(10 * style.scale)), np.iinfo(port.dtype).max)
+            signed = domain.low < 0 and not style.uniform and not domain.positive
+            return self._rng.integers(-top if signed else int(domain.positive), top + 1, shape)
+        else:
+            values = self._floats(shape, style)
+            if style.special == "framed" and port.name in self.frames:
+                centre, spread = self.frames[port.name]
+                values = centre + spread * values
+        return values if is_integer(port.dtype) else self._spiced(values, style, port.dtype)
+
+    def _floats(self, shape: tuple[int, ...], style: Style) -> Array:
+        if style.uniform:
+            values = self._rng.random(shape, np.float32)
+            if (smooth := self._smooth(shape)) is not None:
+                values = 0.35 * values + 0.65 * smooth
+        else:
+            values = self._rng.standard_normal(shape, np.float32)
+            if (smooth := self._smooth(shape)) is not None:
+                values = 0.7 * values + 2.4 * (smooth - 0.5)
+        values = values * style.scale
+        return np.rint(values) if style.whole else values
+
+    def _smooth(self, shape: tuple[int, ...]) -> Array | None:
+        """Patches in 0..1 for an image. White noise averages out, so every noise image looks alike to a deep model."""
+        if len(shape) < 4 or sum(size >= 16 for size in shape[1:]) < 2:
+            return None
+        coarse = self._rng.random(
+            [size if i == 0 or size < 16 else self._rng.integers(2, 8) for i, size in enumerate(shape)]
+        )
+        # Each image and channel gets its own brightness, which is what survives a global average.
+        coarse **= np.exp(
+            self._rng.uniform(-1, 1, [size if i == 0 or size < 16 else 1 for i, size in enumerate(shape)])
+        )
+        picks = [np.arange(size) * have // size for size, have in zip(shape, coarse.shape)]
+        return np.asarray(coarse[np.ix_(*picks)], np.float32)
+
+    def _in_range(self, domain: Domain, shape: tuple[int, ...], style: Style) -> Array:
+        low, high = domain.low, domain.high
+        if not (math.isfinite(low) and math.isfinite(high)):
+            spread = np.abs(self._floats(shape, style))
+            values = low + spread if math.isfinite(low) else high - spread if math.isfinite(high) else spread
+            return np.rint(values) if domain.whole else values
+        share = self._floats(shape, UNIT).astype(np.float64)
+        if style.stretched:  # crowd the ends, where clamps and thresholds are
+            share = np.clip(1.5 * share - 0.25, 0, 1)
+        if domain.whole:
+            return np.minimum(
+                np.floor(math.ceil(low) + share * (math.floor(high) - math.ceil(low) + 1)), math.floor(high)
+            )
+        return np.clip(low * (1 - share) + high * share, low, high)
+
+    def _spiced(self, values: Array, style: Style, dtype: str) -> Array:
+        if style.special == "ties":
+            return np.rint(values * 2) / 2
+        if style.special == "constant":
+            return np.broadcast_to(
+                values[(slice(None), *[slice(0, 1)] * (values.ndim - 1))] if values.ndim else values, values.shape
+            )
+        tiny = float_format(dtype)[1]
+        choices = {"zeros": [0.0, -0.0, tiny, -tiny], "non-finite": [np.nan, np.inf, -np.inf]}.get(style.special or "")
+        if choices is None or not np.size(values):
+            return values
+        chosen = self._rng.random(np.shape(values)) < (0.5 if style.special == "zeros" else 0.1)
+        values = np.where(chosen, self._rng.choice(choices, np.shape(values)), values)
+        values.flat[0] = choices[0]
+        return values
+
+    def _ids(self, name: str, domain: Domain, shape: tuple[int, ...]) -> Array:
+        low, high, count = int(max(domain.low, -(2**31))), int(min(domain.high, 2**31 - 1)), math.prod(shape)
+        if high - low > 2**24:
+            return self._rng.integers(low, high + 1, shape)
+        unused = self._unused.get(name)
+        if unused is None:  # the ends first: that is where a table is cut short
+            unused = np.concatenate([[high, low], self._rng.permutation(np.arange(low + 1, high))])
+        if unused.size < count:
+            unused = np.concatenate([unused, self._rng.integers(low, high + 1, count - unused.size)])
+        self._unused[name] = unused[count:]
+        return unused[:count].reshape(shape)
+
+    def _few_ids(self, name: str, domain: Domain, shape: tuple[int, ...], count: int) -> Array:
+        """Each row from `count` ids of its own. Evenly spread ones all average alike, and a max hides the low ones."""
+        own = self._ids(name, domain, (*shape[:-1], count))
+        return np.take_along_axis(own, self._rng.integers(count, size=shape), -1)
+
+    def aim_ids(self, name: str, ids: Array) -> None:
+        """Make the next draws of `name` start with these ids."""
+        self._unused[name] = self._rng.permutation(ids)
+
+    def _words(self, port: Port, domain: Domain, shape: tuple[int, ...]) -> Array:
+        known = domain.values if domain.values is not None else as_strings(_PLAIN_WORDS)
+        if port.dtype == STRING and domain.origin != "your data":
+            strange = as_strings([f"unseen{i}" for i in range(max(1, known.size // 10))])
+        else:
+            strange = known[:0] if port.dtype == STRING else known.max() + 1 + np.arange(max(1, known.size // 10))
+        pool = np.concatenate([known, strange])
+        if not domain.sentences:
+            return pool[self._rng.integers(pool.size, size=shape)] if shape else pool[:1].reshape(())
+        texts = [
+            b" ".join(pool[self._rng.integers(pool.size, size=self._rng.integers(2, 12))])
+            for _ in range(math.prod(shape))
+        ]
+        return as_strings(texts).reshape(shape)

@@ -1,0 +1,373 @@
+"""Choose the cases: the user's, then generated ones that the source accepts, then ones aimed at what those missed."""
+
+from __future__ import annotations
+
+import dataclasses
+import math
+from collections.abc import Mapping, Sequence
+
+import numpy as np
+
+from xrt.cases import domains, generate
+from xrt.cases.casebook import GUESS_SECONDS, Casebook, Casework
+from xrt.cases.coverage import Coverage
+from xrt.cases.domains import Domain
+from xrt.cases.frames import find_frame
+from xrt.cases.generate import NORMAL, PIXELS, SMALL, UNIT, WIDE, Generator, Sizes, Style
+from xrt.core.cases import Case, require_port
+from xrt.core.errors import Stopped, UsageError
+from xrt.core.tensors import Array, dtype_name, is_float, is_integer
+from xrt.core.wording import gist
+from xrt.judge import signal
+from xrt.judge.properties import MASKS, REPEATS, ROWS, Twin
+from xrt.readers import files
+from xrt.readers.fit import fixed_value
+from xrt.sources.subject import Subject
+
+# In the work units of `casework`: a fraction of a second of one runtime.
+BUDGET = 4e9
+THOROUGH_FACTOR = 8
+MIN_ROWS, MAX_ROWS = 6, 160
+MAX_STATIC_CASES = 12
+# Cases aimed at table rows may cost this many budgets, in at most this many cases of this many rows.
+AIMED_BUDGETS, MAX_AIMED_CASES, MAX_AIMED_ROWS = 8, 48, 4096
+# First sizes to try for the leading axis, and for each the most elements a row may have.
+_LEADING = ((1, UNIT, math.inf), (16, UNIT, math.inf), (1, PIXELS, math.inf), (256, UNIT, 4096), (16000, UNIT, 4))
+_SCALES_UP = (Style("normal x 64", 64), Style("normal x 4096", 4096))
+_STIRRING = (PIXELS, WIDE, SMALL, PIXELS, UNIT, PIXELS)
+_FRAMED = (Style("its own scale", padded=True, special="framed"), Style("its own scale x 3", 3, special="framed"))
+_POSITIVE = (Style("0..4", 4, uniform=True), Style("0..0.1", 0.1, uniform=True))
+_THOROUGH = (
+    Style("ties", 2, special="ties"),
+    Style("constant rows", special="constant", distinct=1),
+    Style("signed zeros", special="zeros"),
+    Style("normal x 0.0001", 1e-4, special="beyond"),
+    Style("normal x 100", 100, special="beyond"),
+    Style("normal x 10000", 1e4, special="beyond"),
+    Style("NaN and infinity", special="non-finite"),
+)
+
+
+def user_shapes(source: Subject) -> dict[str, tuple[int, ...]]:
+    shapes = {}
+    for name, shape in source.bench.options.shape.items():
+        port = require_port(name, source.inputs, "--shape", "input of the model")
+        if not port.accepts(shape):
+            raise UsageError(
+                f"--shape {name}={','.join(map(str, shape))} does not fit {port}.", "Change only its dynamic sizes."
+            )
+        generate.require_sane(port.name, shape)
+        shapes[port.name] = tuple(shape)
+    return shapes
+
+
+class Planner:
+    """Reads and checks the user's options and data when it is made; `run` then works through the source."""
+
+    def __init__(self, source: Subject) -> None:
+        self._source, self._options = source, source.bench.options
+        options, inputs = self._options, source.inputs
+        self.shapes = user_shapes(source)
+        bounds = {require_port(n, inputs, "--range", "input of the model").name: r for n, r in options.range.items()}
+        fixed = {}
+        for name, items in options.value.items():
+            port = require_port(name, inputs, "--value", "input of the model")
+            fixed[port.name] = fixed_value(items, port, self.shapes.get(port.name))
+        self._fixed = fixed
+        self._given = files.read(options.inputs, inputs, source.outputs, fixed, bounds, self.shapes)
+        self.work = Casework(Coverage(source.graph), notes=list(dict.fromkeys(self._given.notes)))
+        self._inferred = {p.name: domains.from_graph(source.graph, p, inputs, source.vocabularies) for p in inputs}
+        for port in inputs:
+            samples = [case.feeds[port.name] for case in self._given.cases]
+            found = domains.refine(
+                self._inferred[port.name], port, samples, bounds.get(port.name), fixed.get(port.name)
+            )
+            if found.whole and found.origin == "--range" and math.ceil(max(found.low, -1e18)) > found.high:
+                raise UsageError(
+                    f"--range {port.name} holds no whole number.", f"Widen it: {port.name} takes integers."
+                )
+            self.work.domains[port.name] = found
+        self._book = Casebook(source, self.work, len(self._given.cases) + 1)
+
+    def run(self, pinned: Sizes) -> Casework:
+        """`pinned` are sizes that the ONNX file has fixed. Raises `Stopped` if the source cannot run at all."""
+        self._book.reference.load()
+        for case in self._given.cases:
+            self._add_given(dataclasses.replace(case, calls=tuple(case.calls) * self._book.calls))
+        given = {name: tuple(array.shape) for name, array in self._fixed.items()}
+        pinned = {**pinned, **given, **self.shapes}
+        if not self._options.only_inputs and len(self._fixed) < len(self._source.inputs):
+            self._add_generated(pinned)
+        elif not self.work.reference:
+            self._add_given(Case("--value", (self._fixed,) * self._book.calls, given=True))
+        self._add_companions()
+        self._book.close()
+        return self.work
+
+    def _add_given(self, case: Case) -> None:
+        try:
+            self.work.reference[case] = self._source.run_case(self._book.reference, case)
+        except Stopped as stop:
+            if stop.status == "timeout":
+                raise
+            raise UsageError(
+                f"The model itself rejects {case.name}: {gist(stop.message)}.",
+                f"To run it, {remedy}."
+                if (remedy := self._source.remedy(stop.message))
+                else "Check its shapes and values.",
+            ) from stop
+        self._book.survey(case)
+
+    def _first_workable(self, pinned: Sizes) -> tuple[Sizes, list[Sizes], Case] | None:
+        source = self._source
+        hints = {port.name: domains.size_hints(source.graph, port) for port in source.inputs}
+        candidates = list(generate.candidate_sizes(source.inputs, pinned, hints))
+        for case in self._given.cases[:1]:  # the user's own sizes are known to work
+            own = {
+                p.name: pinned.get(p.name) or ((None, *shape[1:]) if (p.shape or shape)[:1] == (None,) else shape)
+                for p in source.inputs
+                for shape in [case.feeds[p.name].shape]
+            }
+            candidates = [own, *(sizes for sizes in candidates if sizes != own)]
+        for least, style, most in _LEADING:
+            self._book.least_batch = least
+            for index, sizes in enumerate(candidates):
+                small = all(math.prod(size or 1 for size in shape) <= most for shape in sizes.values())
+                if small and (first := self._book.draw(sizes, 1, style)):
+                    return sizes, candidates[index + 1 :], first
+        return None
+
+    def _add_generated(self, pinned: Sizes) -> None:
+        if (found := self._first_workable(pinned)) is None:
+            return
+        sizes, others, first = found
+        self._book.survey(first)
+        budget = BUDGET * (THOROUGH_FACTOR if self._options.thorough else 1)
+        rows = int(min(max(budget / max(self._book.row_work, 1), MIN_ROWS), MAX_ROWS))
+        batched = any(shape[:1] == (None,) for shape in sizes.values())
+        roomy = rows >= 4 * MIN_ROWS
+        plan = [(NORMAL, max(3, rows * 2 // 5)), (PIXELS, max(2, rows // 5 - 1))]
+        plan += [(UNIT, rows // 6), (WIDE, rows // 5 - 1), (SMALL, 4)] if roomy else []
+        if not batched:  # a fixed batch cannot grow, so there are more cases instead
+            repeats = int(min(MAX_STATIC_CASES, budget // (self._book.row_work + self._book.fixed_work + 1), rows))
+            plan += [(NORMAL, 1), (UNIT, 1), (PIXELS, 1)] * max(0, (repeats - len(plan)) // 3) or [(NORMAL, 1)]
+        for style, batch in plan:
+            lead = first if batched and self._book.least_batch == 1 and not self.work.twins else None
+            if case := self._book.draw(sizes, batch, style, lead=lead) or self._book.draw(sizes, 1, style):
+                self._book.survey(case)
+                self.work.twins += [Twin(ROWS, first, case)] if lead and case.size > first.size else []
+        self._add_framed(sizes, first, max(1, rows // 4), roomy)
+        self._add_twins(first)
+        if any(case.extreme for case in self.work.cases) or any(d.positive for d in self.work.domains.values()):
+            for style in _POSITIVE:
+                self._book.draw(sizes, max(2, rows // 6), style)
+        self._add_other_sizes(sizes, others, roomy)
+        self._aim_at_thresholds(sizes, max(1, rows // 6))
+        self._aim_at_rows(sizes, batched, budget)
+        self._aim_at_signal(sizes, batched)
+        if self._options.thorough:
+            self._add_extremes(sizes, others, max(2, rows // 8))
+        elif any(not case.extreme for case in self.work.cases):
+            self.work.reference = {case: outputs for case, outputs in self.work.reference.items() if not case.extreme}
+        else:  # a few such values on every input are what the model does, and targets must do the same
+            self.work.reference = {
+                dataclasses.replace(case, extreme=not _mostly_finite(outputs)): outputs
+                for case, outputs in self.work.reference.items()
+            }
+        self._lead_with_a_batch()
+
+    def _add_framed(self, sizes: Sizes, first: Case, batch: int, roomy: bool) -> None:
+        """A model that standardises an income or a timestamp says on what scale it expects one."""
+        book = self._book
+        for port in self._source.inputs if book.least_batch == 1 else ():
+            domain = self.work.domains[port.name]
+            if (
+                is_float(port.dtype)
+                and not domain.known
+                and (frame := find_frame(self._source, port.name, first.feeds))
+            ):
+                book.generator.frames[port.name] = frame
+                low, high = float((frame[0] - 3 * frame[1]).min()), float((frame[0] + 3 * frame[1]).max())
+                origin = f"normalised from about {low:.3g}..{high:.3g}"
+                self.work.domains[port.name] = dataclasses.replace(domain, origin=origin)
+        for style in _FRAMED[: 1 + roomy] if book.generator.frames else ():
+            if case := book.draw(sizes, batch, style):
+                book.survey(case)
+
+    def _add_twins(self, first: Case) -> None:
+        """The same call again, and one that differs only where a mask says not to look."""
+        again = Case(
+            f"{next(self._book.numbers)}: the first again",
+            first.calls,
+            extreme=first.extreme,
+            stretched=first.stretched,
+        )
+        if repeat := self._book.add(again):
+            self.work.twins.append(Twin(REPEATS, first, repeat))
+        masks = [
+            name for name, domain in self.work.domains.items() if domain.kind == "mask" and first.feeds[name].ndim == 2
+        ]
+        if not masks or self._book.calls > 1:
+            return
+        keep = first.feeds[masks[0]] != 0
+        fresh = self._book.generator.draw({name: array.shape for name, array in first.feeds.items()}, UNIT)
+        feeds = dict(first.feeds)
+        for name, array in feeds.items():
+            if name not in masks and array.shape[:2] == keep.shape:
+                feeds[name] = np.where(keep.reshape(keep.shape + (1,) * (array.ndim - 2)), array, fresh[name])
+        if any(not np.array_equal(feeds[name], array) for name, array in first.feeds.items()):
+            if variant := self._book.add(
+                Case(f"{next(self._book.numbers)}: the first, changed under its mask", (feeds,), extreme=first.extreme)
+            ):
+                self.work.twins.append(Twin(MASKS, first, variant, keep))
+
+    def _lead_with_a_batch(self) -> None:
+        """The first case goes into io.npz, so it should be an ordinary one."""
+        order = sorted(self.work.reference, key=lambda case: (not case.given, case.extreme, case.stretched))
+        self.work.reference = {case: self.work.reference[case] for case in order}
+
+    def _add_other_sizes(self, sizes: Sizes, others: Sequence[Sizes], roomy: bool) -> None:
+        wanted = 2 if roomy else 1
+        limit = 4 * sum(math.prod(size or 1 for size in shape) for shape in sizes.values())
+        for other in others:
+            if wanted and (roomy or sum(math.prod(size or 1 for size in shape) for shape in other.values()) <= limit):
+                if max(size or 0 for shape in other.values() for size in (*shape, 0)) <= max(256, limit):
+                    wanted -= self._book.draw(other, 2, NORMAL) is not None
+
+    def _aim_at_thresholds(self, sizes: Sizes, batch: int) -> None:
+        """With no known domain, scaling the inputs until each clamp is reached is ordinary."""
+        coverage = self.work.coverage
+        free = any(not domain.known for domain in self.work.domains.values())
+        for style in (WIDE, *_SCALES_UP) if free else (PIXELS,):
+            missed = [side for _, side, hit in coverage.sides() if not hit]
+            if not missed or (case := self._book.draw(sizes, batch, style)) is None:
+                return
+            self._book.survey(case)
+            if sum(not hit for _, _, hit in coverage.sides()) == len(missed) and batch < MIN_ROWS // 2:
+                del self.work.reference[case]  # it showed nothing new, and this model is costly
+                return
+
+    def _faint_outputs(self, batched: bool) -> int:
+        ordinary = [outputs for case, outputs in self.work.reference.items() if not case.extreme]
+        floats = [port.name for port in self._source.outputs if is_float(port.dtype)]
+        varying = self._source.graph.varying.intersection(floats) if ordinary else ()
+        return sum(signal.is_faint([outputs[name] for outputs in ordinary], batched) for name in varying)
+
+    def _aim_at_signal(self, sizes: Sizes, batched: bool) -> None:
+        """A trained classifier is sure that noise is noise. Only a case that moves its answer more is kept."""
+        for style in _STIRRING:
+            if not (faint := self._faint_outputs(batched)):
+                return
+            if case := self._book.draw(sizes, 4, style):
+                if self._faint_outputs(batched) < faint:
+                    self._book.survey(case)
+                else:
+                    del self.work.reference[case]
+
+    def _aim_at_rows(self, sizes: Sizes, batched: bool, budget: float) -> None:
+        spent, before = 0.0, math.inf
+        ids = {
+            name: domain
+            for name, domain in self.work.domains.items()
+            if domain.kind == "index"
+            or (domain.kind == "words" and domain.values is not None and domain.values.size > 16)
+        }
+        for _ in range(MAX_AIMED_CASES if ids else 0):
+            unread = sum(rows.size for _, _, rows in self.work.coverage.tables())
+            if not 0 < unread < before:
+                return
+            before, need = unread, 1
+            for name, domain in ids.items():
+                per_row = math.prod(size for size in sizes[name] if size)
+                need = max(need, math.ceil(self._aim(name, domain, unread) / per_row))
+            affordable = int((AIMED_BUDGETS * budget - spent - self._book.fixed_work) / max(self._book.row_work, 1))
+            batch = min(need, affordable, MAX_AIMED_ROWS) if batched else min(1, affordable)
+            # A sliver of a large table is not worth a costly model's time; the weights are compared instead.
+            if (
+                batch < 1
+                or affordable * 2 < need
+                or (case := self._book.draw(sizes, batch, Style("unread rows"))) is None
+            ):
+                return
+            self._book.survey(case)
+            spent += self._book.fixed_work + batch * self._book.row_work
+
+    def _aim(self, name: str, domain: Domain, unread: int) -> int:
+        if domain.kind != "index" or not domain.high - domain.low < 2**24:
+            return 2 * unread
+        seen = [feeds[name].ravel() for case in self.work.cases for feeds in case.calls[:1]]
+        unused = np.setdiff1d(np.arange(int(domain.low), int(domain.high) + 1), np.concatenate(seen))
+        self._book.generator.aim_ids(name, unused)
+        return max(unused.size, 1)
+
+    def _add_extremes(self, sizes: Sizes, others: Sequence[Sizes], batch: int) -> None:
+        known = any(d.known and is_float(p.dtype) for p in self._source.inputs for d in [self.work.domains[p.name]])
+        for style in _THOROUGH:
+            extreme = (
+                style.special in ("non-finite", "zeros")
+                or style.scale > 1000
+                or (known and style.special != "constant")
+            )
+            self._book.draw(sizes, batch, style, extreme)
+        odd = [
+            {
+                name: tuple(s if s == o else max(1, (s or 1) // 2) | 1 for s, o in zip(sizes[name], other[name]))
+                for name in sizes
+            }
+            for other in others[:1]
+        ]
+        for other in [*odd, *others[-4:-2]]:
+            self._book.draw(other, 5, NORMAL)
+        self._climb(sizes, batch)
+
+    def _climb(self, sizes: Sizes, batch: int) -> None:
+        """A guided search: try offsets and scales, and keep each case that reaches something new."""
+        for scale in (0.1, 0.3, 3, 16, 32, 512):
+            for uniform in (False, True):
+                before = self.work.coverage.reached()
+                if case := self._book.draw(
+                    sizes, batch, Style(f"{'uniform' if uniform else 'normal'} x {scale:g}", scale, uniform)
+                ):
+                    self._book.survey(case)
+                    if self.work.coverage.reached() == before:
+                        del self.work.reference[case]
+
+    def _add_companions(self) -> None:
+        """With few cases there may be nothing to compare, so the reference also gets inputs of its own."""
+        cases = self.work.cases
+        if not cases or sum(not case.given for case in cases) >= 3:
+            return
+        first = cases[0]
+        loose = {name: d if d.kind != "fixed" else self._inferred[name] for name, d in self.work.domains.items()}
+        shapes = {name: array.shape for name, array in first.feeds.items()}
+        generator = Generator(self._source.inputs, loose, self._options.seed)
+        variants: list[Mapping[str, Array]] = [
+            {name: _nudged(array, loose[name]) for name, array in first.feeds.items()}
+        ]
+        variants += [generator.draw(shapes, UNIT)] if not any(is_float(p.dtype) for p in self._source.inputs) else []
+        for feeds in variants:
+            try:
+                self.work.companions.append(
+                    self._source.run_case(
+                        self._book.reference, Case("companion", (feeds,) * self._book.calls), GUESS_SECONDS
+                    )
+                )
+            except Stopped:
+                continue
+
+
+def _mostly_finite(outputs: Mapping[str, Array]) -> bool:
+    floats = [array for array in outputs.values() if is_float(dtype_name(array))]
+    return sum(np.isfinite(array).sum() for array in floats) > 0.9 * sum(array.size for array in floats)
+
+
+def _nudged(array: Array, domain: Domain) -> Array:
+    """Inputs like the user's own, so that a model which is dead on those does not look alive."""
+    rolled = np.roll(array, 1) if array.ndim else array
+    if (
+        domain.kind in ("index", "mask", "words", "length")
+        or is_integer(dtype_name(array))
+        or not is_float(dtype_name(array))
+    ):
+        return rolled
+    return np.asarray(rolled * np.random.default_rng(0).uniform(0.5, 1.0, array.shape)).astype(array.dtype)

@@ -1,1 +1,0 @@
-"""The judging rules. Each is a pure function of arrays and graphs."""

@@ -1,0 +1,1 @@
+"""One short sequence of steps for each command."""

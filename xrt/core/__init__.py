@@ -1,0 +1,1 @@
+"""Values that every layer shares: options, targets, findings, the report and errors."""

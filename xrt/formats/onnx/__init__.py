@@ -1,0 +1,1 @@
+"""The ONNX format: reading, validating, cutting and editing a file, and exporting one."""

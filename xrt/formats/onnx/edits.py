@@ -1,0 +1,339 @@
+"""Hypotheses about a faulty ONNX node, each an edit that would mend it if it were the cause."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import onnx
+from onnx import helper, numpy_helper
+
+from xrt.core.tensors import Array, Tensors, dtype_name, is_float, is_integer
+from xrt.formats.onnx.model import OnnxModel, all_graphs
+from xrt.formats.onnx.unroll import origin
+from xrt.graphs.graph import Node
+from xrt.judge.weights import layouts
+
+Change = Callable[[onnx.NodeProto, onnx.GraphProto], Sequence[onnx.NodeProto] | None]
+
+ACTIVATIONS = """
+    Relu Sigmoid Tanh Softmax LogSoftmax Elu Selu Softplus Softsign LeakyRelu HardSigmoid HardSwish
+""".split()
+_FAMILIES = [
+    [*ACTIVATIONS, "Erf", "Exp", "Log", "Abs", "Neg", "Sqrt", "Reciprocal", "Sin", "Cos"],
+    ["Floor", "Ceil", "Round"],
+    ["Add", "Sub", "Mul", "Div", "Max", "Min", "Pow"],
+    ["MaxPool", "AveragePool"],
+    ["GlobalMaxPool", "GlobalAveragePool"],
+    ["ReduceMean", "ReduceSum", "ReduceMax", "ReduceMin", "ReduceL2", "ReduceSumSquare"],
+    ["ArgMax", "ArgMin"],
+    ["Greater", "GreaterOrEqual", "Less", "LessOrEqual", "Equal"],
+    ["And", "Or", "Xor"],
+]
+_EPSILONS = (1e-3, 1e-5, 1e-6, 1e-7, 1e-12, 1.001e-5, 1e-4)
+_CHOICES = {
+    "Resize.mode": ("nearest", "linear", "cubic"),
+    "Resize.coordinate_transformation_mode": ("half_pixel", "asymmetric", "align_corners", "pytorch_half_pixel"),
+    "Resize.nearest_mode": ("floor", "ceil", "round_prefer_floor", "round_prefer_ceil"),
+    "Resize.cubic_coeff_a": (-0.5, -0.75),
+    "Pad.mode": ("constant", "reflect", "edge"),
+    "DepthToSpace.mode": ("DCR", "CRD"),
+    "Gelu.approximate": ("none", "tanh"),
+    **{f"{op}.direction": ("forward", "reverse") for op in ("LSTM", "GRU", "RNN")},
+}
+_FLAGS = """
+    keepdims transA transB ceil_mode count_include_pad exclusive reverse largest linear_before_reset fmod
+    select_last_index exclude_outside upper
+""".split()
+
+
+@dataclass(frozen=True)
+class Edit:
+    """`fault` says what is wrong with the node, and `remedy` what the edit does, as in "... restores agreement"."""
+
+    node: str
+    fault: str
+    remedy: str
+    change: Change
+    # The stored constant that it replaces, if it is about a weight.
+    weight: str | None = None
+
+    def applied(self, model: OnnxModel) -> OnnxModel:
+        """Every copy of the node is changed, so an edit inside an unrolled loop holds for all its passes."""
+        edited = model.edited()
+        for graph in all_graphs(edited.proto.graph):
+            for index, node in reversed(list(enumerate(graph.node))):
+                if origin(node.name) == origin(self.node):
+                    for offset, added in enumerate(self.change(node, edited.proto.graph) or (), 1):
+                        graph.node.insert(index + offset, added)
+        return edited
+
+
+def _set(key: str, value: Any, drop: Sequence[str] = ()) -> Change:
+    def change(node: onnx.NodeProto, _: onnx.GraphProto) -> None:
+        kept = [a for a in node.attribute if a.name not in (key, *drop)]
+        del node.attribute[:]
+        node.attribute.extend(kept + ([] if value is None else [helper.make_attribute(key, value)]))
+
+    return change
+
+
+def without_attribute(node: Node, key: str) -> Edit:
+    return Edit(node.name, f"has {key}={node.attrs[key]}", f"deleting {key}", _set(key, None))
+
+
+def _constant(slot: int, value: Array) -> Change:
+    def change(node: onnx.NodeProto, graph: onnx.GraphProto) -> None:
+        node.input.extend([""] * (slot + 1 - len(node.input)))
+        node.input[slot] = name = f"{origin(node.name)}/mended{slot}"
+        if all(tensor.name != name for tensor in graph.initializer):
+            graph.initializer.append(numpy_helper.from_array(np.array(value, order="C"), name))
+
+    return change
+
+
+def _become(op: str, inputs: Callable[[list[str]], list[str]] = list, **attrs: Any) -> Change:
+    def change(node: onnx.NodeProto, _: onnx.GraphProto) -> None:
+        allowed = onnx.defs.get_schema(op).attributes if op != node.op_type else {a.name for a in node.attribute}
+        kept = [
+            a
+            for a in node.attribute
+            if a.name in allowed and a.name not in attrs and (a.name != "alpha" or op == node.op_type)
+        ]
+        node.op_type, node.input[:] = op, inputs(list(node.input))
+        del node.attribute[:]
+        node.attribute.extend(kept + [helper.make_attribute(key, value) for key, value in attrs.items()])
+
+    return change
+
+
+def _append(op: str) -> Change:
+    def change(node: onnx.NodeProto, _: onnx.GraphProto) -> list[onnx.NodeProto]:
+        output, node.output[0] = node.output[0], f"{node.name}/before"
+        return [helper.make_node(op, [node.output[0]], [output], f"{node.name}/{op}")]
+
+    return change
+
+
+def _floor_division() -> Change:
+    def change(node: onnx.NodeProto, _: onnx.GraphProto) -> list[onnx.NodeProto]:
+        (a, b), output, name = node.input, node.output[0], node.name
+        node.op_type, node.output[0] = "Mod", f"{name}/rest"
+        return [
+            helper.make_node("Sub", [a, f"{name}/rest"], [f"{name}/even"], f"{name}/Sub"),
+            helper.make_node("Div", [f"{name}/even", b], [output], f"{name}/Div"),
+        ]
+
+    return change
+
+
+@dataclass(frozen=True)
+class Clues:
+    """What the hypotheses draw on: the tensors around the node, and the source's constants and attributes there."""
+
+    values: Tensors
+    constants: Mapping[str, Array]
+    source_constants: Mapping[str, Array]
+    source_attrs: Sequence[Any]
+    source_ops: Sequence[str]
+    # Earlier tensors that are known to be right, which the node may have been meant to read.
+    neighbours: Sequence[str]
+
+    def numbers(self) -> list[float]:
+        found = [float(c.item()) for c in self.source_constants.values() if c.size == 1 and c.dtype.kind in "fiu"]
+        found += [value for value in self.source_attrs if isinstance(value, float)]
+        return list(dict.fromkeys([*found, *(1 / value for value in found if value), *_EPSILONS, 0.0, 1.0, 6.0, 0.2]))
+
+
+def _show(value: Any) -> str:
+    value = value.tolist() if isinstance(value, np.ndarray) else value
+    return f"{value:.6g}" if isinstance(value, float) else str(value)
+
+
+def _attribute_values(node: Node, key: str, rank: int, clues: Clues) -> Iterable[Any]:
+    now = node.attrs.get(key)
+    if f"{node.op}.{key}" in _CHOICES:
+        return _CHOICES[f"{node.op}.{key}"]
+    if key in _FLAGS:
+        return (0, 1)
+    if key == "axis":
+        return range(rank)
+    if key == "axes" and now:
+        return map(list, itertools.combinations(range(rank), len(now)))
+    if key == "perm":
+        return map(list, itertools.permutations(range(rank))) if rank <= 5 else ()
+    if key == "pads" and now:
+        half = len(now) // 2
+        evenly = [[n] * len(now) for n in range(4)]
+        return [now[half:] + now[:half], *evenly, *([n] * half + [n + 1] * half for n in range(3))]
+    if key in ("strides", "dilations", "kernel_shape") and now:
+        return [[n] * len(now) for n in (1, 2, 3)] + [now[::-1]]
+    if key == "activations" and now:
+        return [
+            None,
+            *([name if i == k else a for i, a in enumerate(now)] for k in range(len(now)) for name in ACTIVATIONS[:3]),
+        ]
+    return clues.numbers() if isinstance(now, float) or key in ("epsilon", "alpha", "beta") else ()
+
+
+def _attribute_edits(node: Node, clues: Clues) -> Iterator[Edit]:
+    rank = max((np.ndim(clues.values.get(name, 0)) for name in node.inputs), default=0)
+    schema = onnx.defs.get_schema(node.op).attributes if onnx.defs.has(node.op) else {}
+    for key in dict.fromkeys([*node.attrs, *sorted(schema)]):
+        has = f"{key}={_show(node.attrs[key])}" if key in node.attrs else f"the default {key}"
+        for value in _attribute_values(node, key, rank, clues):
+            if value != node.attrs.get(key):
+                remedy = f"deleting {key}" if value is None else f"{key}={_show(value)}"
+                yield Edit(node.name, f"has the wrong {key} ({has})", remedy, _set(key, value))
+    for mode in ("SAME_UPPER", "SAME_LOWER", "VALID") if "auto_pad" in schema else ():
+        yield Edit(node.name, "has the wrong padding", f"auto_pad={mode}", _set("auto_pad", mode, drop=["pads"]))
+
+
+def _integer_values(node: Node, now: Array, rank: int) -> Iterator[Array]:
+    if now.size == 1 or (node.op.startswith("Reduce") and now.size <= rank):
+        yield from (np.array(axes).reshape(now.shape) for axes in itertools.combinations(range(rank), now.size))
+    if node.op == "Pad":
+        yield np.roll(now, now.size // 2)
+        yield np.tile((now[: now.size // 2] + now[now.size // 2 :]) // 2, 2)
+    for index, step in itertools.product(range(now.size if now.size <= 8 else 0), (-1, 1)):
+        yield now + step * (np.arange(now.size) == index).reshape(now.shape)
+    for first, second in itertools.combinations(range(now.size if now.ndim == 1 and now.size <= 6 else 0), 2):
+        swapped = now.copy()
+        swapped[[first, second]] = now[[second, first]]
+        yield swapped
+
+
+def _constant_edits(node: Node, clues: Clues) -> Iterator[Edit]:
+    rank = np.ndim(clues.values.get(node.inputs[0], 0)) if node.inputs else 0
+    for slot, name in enumerate(node.inputs):
+        if (now := clues.constants.get(name)) is None:
+            continue
+        if is_integer(dtype_name(now)):
+            for value in _integer_values(node, now, rank):
+                what = "axes" if node.op.startswith("Reduce") else "pads" if node.op == "Pad" else "operand"
+                fault = f"has the wrong {what} {_show(now)}"
+                yield Edit(node.name, fault, f"using {_show(value)}", _constant(slot, value.astype(now.dtype)))
+        elif now.size == 1 and is_float(dtype_name(now)):
+            what = "epsilon" if node.op in ("Add", "Max") and 0 <= now.item() <= 0.1 else "constant"
+            for number in clues.numbers():
+                change = _constant(slot, np.full(now.shape, number, now.dtype))
+                yield Edit(
+                    node.name, f"has the wrong {what}, {_show(float(now.item()))}", f"using {number:.6g}", change
+                )
+    if node.op == "Clip":
+        for slot, number in itertools.product((1, 2), clues.numbers()):
+            if slot >= len(node.inputs) or not node.inputs[slot]:
+                bound = "upper" if slot == 2 else "lower"
+                yield Edit(
+                    node.name,
+                    f"lost its {bound} bound",
+                    f"clipping at {number:.6g}",
+                    _constant(slot, np.array(number, np.float32)),
+                )
+
+
+def weight_edits(node: Node, clues: Clues, mended: Mapping[str, Array]) -> Iterator[Edit]:
+    """`mended` holds, for stored weights already known to differ, the source's values in their layout."""
+    for slot, name in enumerate(node.inputs):
+        now = clues.constants.get(name)
+        if now is None or now.size == 1 or not is_float(dtype_name(now)):
+            continue
+        # These come first, as they say more than that other values would do.
+        for axes in itertools.combinations(range(now.ndim), 2):
+            if now.shape[axes[0]] == now.shape[axes[1]] > 1:
+                yield Edit(
+                    node.name,
+                    f"has {name} transposed",
+                    f"swapping its axes {axes[0]} and {axes[1]}",
+                    _constant(slot, now.swapaxes(*axes)),
+                    name,
+                )
+        if now.ndim > 2:
+            flipped = np.flip(now, tuple(range(2, now.ndim)))
+            yield Edit(node.name, f"has its kernel {name} flipped", "flipping it back", _constant(slot, flipped), name)
+        options = [(name, mended[name])] if name in mended else []
+        for source, weight in clues.source_constants.items():
+            fitting = [w for w in layouts(weight) if w.shape == now.squeeze().shape] if weight.size == now.size else []
+            options += [
+                (source.removesuffix(":0"), layout) for layout in fitting or [weight] * (weight.size == now.size)
+            ]
+        # The export may have folded a per-channel scale, such as BatchNorm's, into it.
+        scales = [
+            c.reshape(-1, *[1] * (now.ndim - 1)) for c in clues.source_constants.values() if c.shape == now.shape[:1]
+        ]
+        plain = [(source, w.reshape(now.shape)) for source, w in options if source != name and now.ndim > 2]
+        options += [(source, weight * scale) for source, weight in plain for scale in scales]
+        for source, weight in options:
+            if not np.array_equal(value := weight.reshape(now.shape).astype(now.dtype), now):
+                yield Edit(
+                    node.name,
+                    f"has other values in {name}",
+                    f"putting back the source's {source if source != name else 'weight'}",
+                    _constant(slot, value),
+                    name,
+                )
+
+
+def _wiring_edits(node: Node, clues: Clues) -> Iterator[Edit]:
+    slots = range(1 if node.op == "Where" else 0, len(node.inputs)) if len(node.inputs) <= 4 and not node.bodies else ()
+    for first, second in itertools.combinations(slots, 2):
+
+        def swap(names: list[str], first: int = first, second: int = second) -> list[str]:
+            names[first], names[second] = names[second], names[first]
+            return names
+
+        yield Edit(node.name, "has its operands in the wrong order", "swapping them", _become(node.op, swap))
+    for op in next((family for family in _FAMILIES if node.op in family), ()):
+        alphas = [value for value in clues.source_attrs if isinstance(value, float)] if op == "LeakyRelu" else []
+        for attrs in [{"alpha": alpha} for alpha in alphas] or [{}] if op != node.op else ():
+            yield Edit(node.name, f"stands where the source has {op}", f"making it {op}", _become(op, list, **attrs))
+    if node.op == "Clip":
+        yield Edit(
+            node.name,
+            "clips where the source only has Relu",
+            "making it Relu",
+            _become("Relu", lambda names: names[:1]),
+        )
+    if node.op in ACTIVATIONS and "Relu6" in clues.source_ops:
+
+        def cap(proto: onnx.NodeProto, graph: onnx.GraphProto) -> None:
+            _become("Clip")(proto, graph)
+            for slot, bound in ((1, 0.0), (2, 6.0)):
+                _constant(slot, np.array(bound, np.float32))(proto, graph)
+
+        yield Edit(node.name, "stands where the source has Relu6", "capping it at 6", cap)
+    if node.op == "Div" and is_integer(dtype_name(clues.values.get(node.outputs[0], np.zeros(0)))):
+        yield Edit(
+            node.name, "rounds integer division towards zero", "rounding down, as TensorFlow does,", _floor_division()
+        )
+    if len(node.outputs) == 1 and not node.bodies:
+        for slot in range(min(len(node.inputs), 2)):
+            keep = _become("Identity", lambda names, slot=slot: [names[slot]])  # type: ignore[misc]
+            yield Edit(node.name, "is not in the source", "removing it", keep)
+    for slot, name in enumerate(node.inputs if "#" not in node.name else ()):
+        for other in clues.neighbours if name in clues.values else ():
+            if other != name and clues.values[other].shape == clues.values[name].shape:
+                rewire = _become(node.op, lambda names, s=slot, o=other: [*names[:s], o, *names[s + 1 :]])  # type: ignore[misc]
+                yield Edit(node.name, f"reads {name} by mistake", f"feeding it {other}", rewire)
+
+
+def hypotheses(nodes: Sequence[Node], last: Node | None, clues: Clues, mended: Mapping[str, Array]) -> Iterator[Edit]:
+    """The cheapest and likeliest kinds first, each over all the suspect nodes."""
+    for node in nodes:
+        yield from itertools.islice(weight_edits(node, clues, mended), int(any(name in mended for name in node.inputs)))
+    # Another op could be made to mimic the source's, so the source's own op is tried before any attribute.
+    for node in nodes:
+        yield from (
+            edit for edit in _wiring_edits(node, clues) if edit.remedy.removeprefix("making it ") in clues.source_ops
+        )
+    for kind in (_attribute_edits, _constant_edits, _wiring_edits):
+        for node in nodes:
+            yield from kind(node, clues)
+    for node in nodes:
+        yield from weight_edits(node, clues, {})
+    for op in [op for op in ACTIVATIONS if op in clues.source_ops] if last else ():
+        assert last is not None
+        yield Edit(last.name, f"lost the {op} after it", f"applying {op} to its result", _append(op))

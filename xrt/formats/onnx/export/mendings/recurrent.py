@@ -1,0 +1,152 @@
+"""Recurrent layers, and other loops that count through a sequence."""
+
+from __future__ import annotations
+
+import dataclasses
+import functools
+from collections import Counter
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+
+from xrt.formats.onnx.export import cells, direct, loops
+from xrt.formats.onnx.export.mending import Draft, Mending
+from xrt.formats.onnx.export.splice import substitute, trace
+from xrt.formats.onnx.export.weights import constant_steps
+from xrt.sources.tensorflow.freeze import LOOPS
+from xrt.sources.tensorflow.frozen import AttrValue, Frozen, Port, static_specs, walk
+from xrt.workers.stepping import Step, needed_steps
+
+# After one of these a sequence may well be empty, which Loop can run and Scan cannot.
+_FILTERS = ("Where", "NonMaxSuppression", "Unique", "DynamicPartition", "Ragged")
+
+
+def _identity(name: str, source: str, target: str, dtype: Any) -> Step:
+    return Step(name, "Identity", [source], [target], {"T": AttrValue(type=dtype.as_datatype_enum)})
+
+
+def _body(draft: Draft, step: Step, loop: loops.CountedLoop, ends: list[str]) -> tuple[Frozen, list[str]] | None:
+    """The body as a graph of its own, and the outer tensors that it reads, bar constants, which move inside."""
+    constant = set(draft.frozen.constants)
+    computed = constant_steps(draft.frozen, constant)
+    moved = {inner: outer for inner, outer in loop.fixed.items() if outer in constant}
+    fixed = {inner: outer for inner, outer in loop.fixed.items() if inner not in moved}
+    specs = {state.before: draft.spec(state.initial) for state in loop.states}
+    for item, sequence in loop.sequences.items():
+        specs[item] = tf.TensorSpec(draft.spec(sequence).shape[1:], draft.spec(sequence).dtype)
+    specs.update({name: tf.TensorSpec([], tf.int32) for name in loop.counters})
+    specs.update({inner: draft.spec(outer) for inner, outer in fixed.items()})
+    steps = needed_steps(computed, (), moved.values())
+    steps += [dataclasses.replace(inner, inputs=[moved.get(n, n) for n in inner.inputs]) for inner in loop.steps]
+    ends = [moved.get(name, name) for name in ends]
+    inputs = [Port.of(name, spec) for name, spec in specs.items()]
+    body = Frozen(steps, draft.frozen.constants, inputs, [Port(name, "float32", None) for name in ends])
+    inferred = static_specs(body)
+    body.outputs = [Port.of(f"{step.name}/result_{index}", inferred[name]) for index, name in enumerate(ends)]
+    body.steps += [_identity(p.name, name, p.name, inferred[name].dtype) for p, name in zip(body.outputs, ends)]
+    if any(port.shape is None for port in body.inputs + body.outputs):
+        return None
+    for state, before, after in zip(loop.states, body.inputs, body.outputs):
+        # Scan's states keep their shape. One that Keras starts at an unknown batch may gain a known one.
+        if not inferred[state.after].shape.is_subtype_of(specs[state.before].shape):
+            return None
+        before.shape = after.shape
+    return body.pruned(), list(fixed.values())
+
+
+def _covers(draft: Draft, bound: str, sequence: str) -> bool:
+    """Whether `bound` is known to be the length of `sequence`."""
+    length = draft.spec(sequence).shape[0]
+    if length is not None:
+        return bool(draft.value(bound) == length)
+    picked = draft.producer(bound, "StridedSlice")
+    shape = picked and draft.producer(picked.inputs[0], "Shape")
+    if not (picked and shape and np.array_equal(draft.value(picked.inputs[1]), [0])):  # type: ignore[arg-type]
+        return False
+    reverse = draft.producer(sequence, "ReverseV2")
+    return shape.inputs[0] in (sequence, reverse and reverse.inputs[0])
+
+
+def _length(draft: Draft, loop: loops.CountedLoop) -> int | None:
+    known = [int(value) for value in map(draft.value, loop.bounds) if value is not None]
+    return min(known) if len(known) == len(loop.bounds) else None
+
+
+def _rewrite_loop(draft: Draft, step: Step, loop: loops.CountedLoop, filtered: bool) -> list[Step] | None:
+    length = _length(draft, loop)
+    if not (loop.sequences or loop.counters):  # tract needs something to scan
+        return None
+    if (filtered or not (loop.sequences or loop.collected)) if length is None else length < 1:
+        return None
+    afters = [state.after for state in loop.states]
+    items = list(dict.fromkeys(c.item for c in loop.collected if not (c.last_only and c.item in afters)))
+    made = _body(draft, step, loop, afters + items)
+    if made is None:
+        return None
+    body, fixed = made
+    simple = len(loop.sequences) == 1 and not (loop.counters or fixed) and set(items) <= set(afters[:1])
+    cell = cells.recognise(body) if simple else None
+    if cell is None:
+        converted = draft.build(body)
+        if converted.blockers:
+            return None
+        draft.bodies[step.name] = converted
+    whole = all(any(_covers(draft, bound, name) for name in loop.sequences.values()) for bound in loop.bounds)
+    groups = [loop.bounds, [state.initial for state in loop.states], list(loop.sequences.values()), fixed]
+
+    def write(*operands: Any) -> list[Any]:
+        bounds, states, sequences, others = tf.nest.pack_sequence_as(groups, operands)
+        count = functools.reduce(tf.minimum, bounds) if length is None else length
+        sequences = sequences if whole else [sequence[:count] for sequence in sequences]
+        if cell:
+            every, finals = cell.write(sequences[0], states)
+            stacked = [every]
+        else:
+            sequences += [tf.range(count) for _ in loop.counters]
+            specs = [tf.TensorSpec(port.shape, port.dtype) for port in body.outputs]
+            specs[len(states) :] = [tf.TensorSpec([length, *s.shape], s.dtype) for s in specs[len(states) :]]
+            results = direct.scan(step.name, states, sequences, others, specs)
+            finals, stacked = results[: len(states)], results[len(states) :]
+
+        def collect(each: loops.Collected) -> Any:
+            if each.last_only and each.item in afters:
+                return tf.expand_dims(finals[afters.index(each.item)], 0)
+            return stacked[items.index(each.item)][-1:] if each.last_only else stacked[items.index(each.item)]
+
+        return [*finals, *map(collect, loop.collected)]
+
+    outputs = [state.final for state in loop.states] + [each.stack.outputs[0] for each in loop.collected]
+    return trace(draft, step, write, tf.nest.flatten(groups), outputs)
+
+
+def _rewrite(draft: Draft) -> bool:
+    found = list(draft.find(*LOOPS))
+    if not found:
+        return False
+    frozen, changed = draft.frozen, False
+    every = list(walk(frozen.steps))
+    filtered = any(word in step.op for step in every for word in _FILTERS)
+    readers = Counter(name for step in every for name in step.inputs)
+    readers.update(name for step in every for body in step.bodies.values() for name in body.outputs)
+    readers.update([port.name for port in frozen.outputs] + [state.output for state in frozen.states])
+    parts: dict[int, list[Step]] = {}
+    done: set[int] = set()
+    for steps, step in found:
+        loop = None if id(step) in done else loops.recognise(draft, steps, step, readers)
+        part = loop and _rewrite_loop(draft, step, loop, filtered)
+        if loop and part:
+            parts.update({id(step): part, **{id(each.stack): [] for each in loop.collected}})
+            done.update(map(id, walk([step])))  # inner loops were mended with the body
+            changed = True
+    substitute([steps for steps, _ in found], parts)
+    return changed
+
+
+MENDING = Mending(
+    "recurrent",
+    "tf2onnx writes most recurrent layers as Loop, which tract lacks, or with activations that tract ignores. "
+    "They are written as LSTM, GRU, RNN or Scan, with the batch and length still dynamic.",
+    before=_rewrite,
+    since=11,
+)

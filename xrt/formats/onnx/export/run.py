@@ -1,0 +1,50 @@
+"""The export request."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import onnx
+
+from xrt.formats.onnx.export import attach, blockers, stock
+from xrt.formats.onnx.export.build import build
+from xrt.formats.onnx.export.convert import state_ports
+from xrt.formats.onnx.export.mendings import FROM_FREEZING, MENDINGS
+from xrt.sources.tensorflow import sources
+from xrt.sources.tensorflow.cut import cut
+from xrt.sources.tensorflow.frozen import Frozen
+from xrt.sources.tensorflow.spec import SourceSpec
+
+
+def _declare_outputs(model: onnx.ModelProto, frozen: Frozen) -> None:
+    """ONNX requires a rank for each output, and tf2onnx sometimes loses it."""
+    shapes = {port.name: port.shape for port in frozen.outputs}
+    for value in model.graph.output:
+        tensor = value.type.tensor_type
+        if not tensor.HasField("shape") and shapes.get(value.name) is not None:
+            value.CopyFrom(onnx.helper.make_tensor_value_info(value.name, tensor.elem_type, shapes[value.name]))
+
+
+def export(spec: SourceSpec, path: str, opset: int, mend: bool = True, part: Any = None) -> dict[str, Any]:
+    """Export to `path`. `part`, a pair of --from and --to lists, tries a cut without opening the source again."""
+    frozen = sources.get(spec).frozen
+    frozen = (cut(frozen, part[0], part[1], {}) if part else frozen).pruned()
+    converted = build(frozen, opset, MENDINGS if mend else [])
+    if converted.blockers and converted.applied - {m.name for m in FROM_FREEZING}:
+        # A mending must never be what keeps a model from converting.
+        plain = build(frozen, opset, FROM_FREEZING)
+        converted = converted if plain.blockers else plain
+    _declare_outputs(converted.model, frozen)
+    attach.save(converted.model, converted.constants, path)
+    states = [
+        {"input": names[0], "output": names[1], "variable": state.input, "initial": state.initial}
+        for state, names in zip(frozen.states, state_ports(frozen))
+    ]
+    applied = [{"name": m.name, "reason": m.reason} for m in MENDINGS if m.name in converted.applied]
+    return {"mendings": applied, "blockers": converted.blockers, "states": states}
+
+
+def export_stock(arguments: list[str], path: str, opset: int) -> dict[str, Any]:
+    with blockers.listening() as blocked:
+        stock.convert(arguments, opset, path)
+    return {"mendings": [], "blockers": blocked, "states": []}

@@ -1,0 +1,296 @@
+"""Read an ONNX file into a light model whose large weights stay on disk, so that edits and cuts cost nothing."""
+
+from __future__ import annotations
+
+import functools
+import graphlib
+import itertools
+import shutil
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import onnx
+from google.protobuf.message import DecodeError
+from onnx import helper, numpy_helper
+
+from xrt.core.cases import Port
+from xrt.core.errors import UsageError
+from xrt.core.tensors import STRING, Array, as_strings, dtype_name
+from xrt.graphs.graph import Constant, Graph, Node
+from xrt.storage.folder import ENTRIES, MANIFEST
+
+# Axes, shapes, thresholds and biases stay inside the light model.
+SMALL_BYTES = 2048
+_ALIGNMENT = 4096
+_WEIGHTS = "weights.data"
+_counter = itertools.count()
+
+
+class Unreadable(Exception):
+    """The file is no ONNX model. The text completes a sentence that starts with its name."""
+
+
+def subgraphs(node: onnx.NodeProto) -> Iterator[tuple[str, onnx.GraphProto]]:
+    for attribute in node.attribute:
+        if attribute.HasField("g"):
+            yield attribute.name, attribute.g
+
+
+def all_graphs(graph: onnx.GraphProto) -> Iterator[onnx.GraphProto]:
+    yield graph
+    for node in graph.node:
+        for _, inner in subgraphs(node):
+            yield from all_graphs(inner)
+
+
+def all_nodes(graph: onnx.GraphProto) -> Iterator[onnx.NodeProto]:
+    return (node for inner in all_graphs(graph) for node in inner.node)
+
+
+def all_tensors(graph: onnx.GraphProto) -> Iterator[onnx.TensorProto]:
+    for inner in all_graphs(graph):
+        yield from inner.initializer
+        yield from (a.t for node in inner.node for a in node.attribute if a.HasField("t"))
+
+
+def reads(node: onnx.NodeProto) -> list[str]:
+    """A node's operands, then the outer tensors that its subgraphs read."""
+    captured: list[str] = []
+    for _, graph in subgraphs(node):
+        local = {v.name for v in graph.input} | {t.name for t in graph.initializer}
+        local.update(name for inner in graph.node for name in inner.output)
+        read = [name for inner in graph.node for name in reads(inner)] + [v.name for v in graph.output]
+        captured += [name for name in read if name and name not in local]
+    return [*node.input, *dict.fromkeys(captured)]
+
+
+def location(tensor: onnx.TensorProto) -> str | None:
+    if tensor.data_location != onnx.TensorProto.EXTERNAL:
+        return None
+    return next((entry.value for entry in tensor.external_data if entry.key == "location"), "")
+
+
+def dtype_of(code: int) -> str:
+    if code not in helper.get_all_tensor_dtypes():
+        return "undefined"
+    return STRING if code == onnx.TensorProto.STRING else helper.tensor_dtype_to_np_dtype(code).name
+
+
+def declare(name: str, array: Array) -> onnx.ValueInfoProto:
+    return helper.make_tensor_value_info(name, helper.np_dtype_to_tensor_dtype(array.dtype), array.shape)
+
+
+def _port(value: onnx.ValueInfoProto) -> Port:
+    if value.type.WhichOneof("value") not in ("tensor_type", None):
+        return Port(value.name, str(value.type.WhichOneof("value")).removesuffix("_type"), None)
+    tensor = value.type.tensor_type
+    if not tensor.HasField("shape"):
+        return Port(value.name, dtype_of(tensor.elem_type), None)
+    sizes = tuple(dim.dim_value if dim.dim_value > 0 else None for dim in tensor.shape.dim)
+    return Port(value.name, dtype_of(tensor.elem_type), sizes, (), tuple(d.dim_param or None for d in tensor.shape.dim))
+
+
+def parse(path: Path) -> onnx.ModelProto:
+    model = onnx.ModelProto()
+    try:
+        model.ParseFromString(path.read_bytes())
+    except DecodeError as error:
+        raise Unreadable("does not parse as ONNX: it is truncated, damaged or another kind of file") from error
+    if not model.graph.output:
+        raise Unreadable("is empty" if not path.stat().st_size else "holds no ONNX graph with outputs")
+    for graph in all_graphs(model.graph):
+        texts = [value.name for value in (*graph.input, *graph.output, *graph.initializer)]
+        texts += [text for n in graph.node for text in (n.name, n.op_type, n.domain, *n.input, *n.output)]
+        if not all(isinstance(text, str) for text in texts + [a.name for n in graph.node for a in n.attribute]):
+            raise Unreadable("is damaged: it has names that are not text")
+    return model
+
+
+def data_files(model: onnx.ModelProto, path: Path) -> list[str]:
+    """The external data files that the model names, each checked to be there and inside the model's folder."""
+    found = sorted({name for tensor in all_tensors(model.graph) if (name := location(tensor)) is not None})
+    for name in found:
+        if not name or Path(name).is_absolute() or ".." in Path(name).parts:
+            raise Unreadable(f"keeps its weights in {name!r}, outside its own folder, which ONNX forbids")
+        if not (path.parent / name).is_file():
+            raise Unreadable(f"keeps its weights in the external data file {name}, which is missing")
+        if (path.parent / name).is_symlink():
+            raise Unreadable(f"keeps its weights in {name}, a symbolic link, which ONNX refuses to follow")
+    return found
+
+
+def copy_with_data(path: Path, files: list[str], folder: Path) -> None:
+    for name in files:
+        if Path(name).parts[0] in (*ENTRIES, MANIFEST):
+            raise UsageError(
+                f"{path} keeps its weights in {name}, a name that a run folder needs for itself.",
+                "Save the model with another name for its external data.",
+            )
+        (folder / name).parent.mkdir(parents=True, exist_ok=True)
+        shutil.copyfile(path.parent / name, folder / name)
+
+
+class OnnxModel:
+    """`proto` has its nodes named and sorted, and its large weights in a file under `folder`."""
+
+    def __init__(self, proto: onnx.ModelProto, folder: Path) -> None:
+        self.proto, self.folder = proto, folder
+
+    @classmethod
+    def lighten(cls, model: onnx.ModelProto, origin: Path, folder: Path) -> OnnxModel:
+        """Take over `model`, which was parsed from a file in the folder `origin`."""
+        folder.mkdir(exist_ok=True)
+        _hoist_constants(model.graph)
+        try:
+            with (folder / _WEIGHTS).open("wb") as data:
+                for tensor in all_tensors(model.graph):
+                    _move_out(tensor, origin, data)
+        except onnx.checker.ValidationError as error:
+            raise Unreadable(f"has external data that ONNX refuses to read ({str(error).rstrip('.')})") from error
+        except (ValueError, TypeError, KeyError, OverflowError) as error:
+            raise Unreadable(f"has a damaged or truncated weight, {tensor.name}") from error
+        _name_nodes(model.graph)
+        _sort_nodes(model.graph)
+        # A fresh parse gives back the memory that the weights took.
+        return cls(onnx.ModelProto.FromString(model.SerializeToString()), folder)
+
+    def edited(self) -> OnnxModel:
+        """A copy whose `proto` may be changed before anything else of it is used."""
+        proto = onnx.ModelProto()
+        proto.CopyFrom(self.proto)
+        return OnnxModel(proto, self.folder)
+
+    @functools.cached_property
+    def path(self) -> Path:
+        path = self.folder / f"light-{next(_counter)}.onnx"
+        path.write_bytes(self.proto.SerializeToString())
+        return path
+
+    @functools.cached_property
+    def inputs(self) -> tuple[Port, ...]:
+        stored = {tensor.name for tensor in self.proto.graph.initializer}
+        return tuple(_port(value) for value in self.proto.graph.input if value.name not in stored)
+
+    @functools.cached_property
+    def outputs(self) -> tuple[Port, ...]:
+        return tuple(_port(value) for value in self.proto.graph.output)
+
+    @functools.cached_property
+    def tensors(self) -> dict[str, onnx.TensorProto]:
+        return {tensor.name: tensor for graph in all_graphs(self.proto.graph) for tensor in graph.initializer}
+
+    @functools.cached_property
+    def graph(self) -> Graph:
+        constants = {
+            name: Constant(dtype_of(t.data_type), tuple(t.dims), None if location(t) else self.weight(name))
+            for name, t in self.tensors.items()
+        }
+        return _plain_graph(self.proto.graph, constants)
+
+    @property
+    def opset(self) -> int:
+        return next((entry.version for entry in self.proto.opset_import if entry.domain in ("", "ai.onnx")), 0)
+
+    def weight(self, name: str) -> Array:
+        return self._array(self.tensors[name])
+
+    def standalone(self) -> onnx.ModelProto:
+        """The model with its weights back inside."""
+        proto = self.edited().proto
+        for tensor in all_tensors(proto.graph):
+            if location(tensor):
+                tensor.CopyFrom(numpy_helper.from_array(np.array(self._array(tensor)), tensor.name))
+        return proto
+
+    def _array(self, tensor: onnx.TensorProto) -> Array:
+        if not location(tensor):
+            array = numpy_helper.to_array(tensor)
+            return as_strings(array) if dtype_name(array) == STRING else array
+        offset = next(int(entry.value) for entry in tensor.external_data if entry.key == "offset")
+        dtype = helper.tensor_dtype_to_np_dtype(tensor.data_type)
+        return np.asarray(np.memmap(self.folder / _WEIGHTS, dtype, "r", offset, tuple(tensor.dims)))
+
+
+def _move_out(tensor: onnx.TensorProto, origin: Path, data: Any) -> None:
+    if any(size < 0 for size in tensor.dims):  # NumPy would read -1 as "the rest"
+        raise ValueError(tensor.dims)
+    copy = tensor
+    if external := location(tensor):
+        copy = onnx.TensorProto()
+        copy.CopyFrom(tensor)  # reading external data would keep it in the model
+    array = numpy_helper.to_array(copy, str(origin))
+    packed = "4" in array.dtype.name.removesuffix("64") or array.dtype == object
+    if array.nbytes <= SMALL_BYTES or packed:
+        if external:
+            tensor.CopyFrom(numpy_helper.from_array(array, tensor.name))
+        return
+    offset = data.seek(-data.tell() % _ALIGNMENT, 1)
+    data.write(np.ascontiguousarray(array).view(np.uint8).data)
+    light = onnx.TensorProto(name=tensor.name, dims=tensor.dims, data_type=tensor.data_type)
+    light.data_location = onnx.TensorProto.EXTERNAL
+    for key, value in (("location", _WEIGHTS), ("offset", offset), ("length", array.nbytes)):
+        light.external_data.add(key=key, value=str(value))
+    tensor.CopyFrom(light)
+
+
+def _hoist_constants(top: onnx.GraphProto) -> None:
+    """Some exporters write weights as Constant nodes. As initializers, they all look alike."""
+    for graph in all_graphs(top):
+        outputs = {value.name for value in graph.output}
+        for index, node in reversed(list(enumerate(graph.node))):
+            holds_tensor = node.op_type == "Constant" and [a.name for a in node.attribute] == ["value"]
+            if holds_tensor and len(node.output) == 1 and node.output[0] not in outputs:
+                graph.initializer.append(node.attribute[0].t)
+                graph.initializer[-1].name = node.output[0]
+                del graph.node[index]
+
+
+def _name_nodes(graph: onnx.GraphProto) -> None:
+    taken: set[str] = set()
+    for node in all_nodes(graph):
+        if not node.name or node.name in taken:
+            node.name = next(
+                (name for name in node.output if name and name not in taken), f"{node.op_type}_{len(taken)}"
+            )
+        taken.add(node.name)
+
+
+def _sort_nodes(graph: onnx.GraphProto) -> None:
+    made = {name: index for index, node in enumerate(graph.node) for name in node.output if name}
+    needs = {index: {made[name] for name in reads(node) if name in made} for index, node in enumerate(graph.node)}
+    if all(earlier < index for index, before in needs.items() for earlier in before):
+        return
+    try:
+        nodes = [graph.node[index] for index in graphlib.TopologicalSorter(needs).static_order()]
+    except graphlib.CycleError as error:
+        raise Unreadable("is no valid graph: its nodes form a cycle") from error
+    del graph.node[:]
+    graph.node.extend(nodes)
+
+
+def attribute_value(attribute: onnx.AttributeProto) -> Any:
+    try:
+        value = helper.get_attribute_value(attribute)
+    except ValueError:
+        return None
+    if isinstance(value, list):
+        return [item.decode(errors="replace") if isinstance(item, bytes) else item for item in value]
+    return value.decode(errors="replace") if isinstance(value, bytes) else value
+
+
+def _plain_graph(graph: onnx.GraphProto, constants: Mapping[str, Constant]) -> Graph:
+    nodes = tuple(
+        Node(
+            node.name,
+            node.op_type,
+            tuple(reads(node)),
+            tuple(node.output),
+            {a.name: attribute_value(a) for a in node.attribute if not a.HasField("g")},
+            {key: _plain_graph(inner, constants) for key, inner in subgraphs(node)},
+        )
+        for node in graph.node
+    )
+    inputs = tuple(value.name for value in graph.input if value.name not in constants)
+    return Graph(nodes, inputs, tuple(value.name for value in graph.output), constants)

@@ -1,0 +1,176 @@
+"""Step through an ONNX file node by node.
+
+The kernels are onnxruntime's, with no optimiser, or with `engine: "reference"` those of `onnx.reference`.
+With `engine: "exact"` they are onnxruntime's, kept off its int8 path, which saturates on some CPUs.
+"""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+import numpy as np
+import onnx
+from onnx import helper, numpy_helper
+
+from xrt.core.errors import Stopped
+from xrt.core.tensors import STRING, as_strings, dtype_name
+from xrt.workers.stepping import Step, Stepper
+
+_FLOATS = (onnx.TensorProto.FLOAT, onnx.TensorProto.FLOAT16, onnx.TensorProto.BFLOAT16)
+# One session serves every node with the same op, attributes and operand types, in any model.
+_sessions: dict[bytes, Any] = {}
+_MAX_SESSIONS = 2000
+# Where each integer product has its weight and that weight's zero point.
+_INTEGER_PRODUCTS = {"MatMulInteger": (1, 3), "ConvInteger": (1, 3), "QLinearMatMul": (3, 5), "QLinearConv": (3, 5)}
+
+
+class _Initializers(Mapping[str, Any]):
+    def __init__(self, graph: onnx.GraphProto, folder: str) -> None:
+        self._tensors = {tensor.name: tensor for tensor in graph.initializer}
+        self._folder = folder
+
+    def __getitem__(self, name: str) -> Any:
+        copy = onnx.TensorProto()
+        copy.CopyFrom(self._tensors[name])  # reading external data would keep it in the tensor
+        array = numpy_helper.to_array(copy, self._folder)
+        return as_strings(array) if dtype_name(array) == STRING else array
+
+    def __contains__(self, name: object) -> bool:
+        return name in self._tensors
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._tensors)
+
+    def __len__(self) -> int:
+        return len(self._tensors)
+
+
+def _subgraphs(node: onnx.NodeProto) -> list[onnx.GraphProto]:
+    return [a.g for a in node.attribute if a.HasField("g")] + [g for a in node.attribute for g in a.graphs]
+
+
+def _captured(node: onnx.NodeProto) -> list[str]:
+    """Outer tensors that a node's subgraphs read."""
+    found: list[str] = []
+    for graph in _subgraphs(node):
+        local = {v.name for v in graph.input} | {t.name for t in graph.initializer}
+        local |= {name for inner in graph.node for name in inner.output}
+        read = [name for inner in graph.node for name in [*inner.input, *_captured(inner)]]
+        found += [name for name in read + [v.name for v in graph.output] if name and name not in local]
+    return list(dict.fromkeys(found))
+
+
+def _widen_tensor(tensor: onnx.TensorProto) -> None:
+    if tensor.data_type in _FLOATS:
+        tensor.CopyFrom(numpy_helper.from_array(numpy_helper.to_array(tensor).astype(np.float64), tensor.name))
+
+
+def _widen(node: onnx.NodeProto) -> None:
+    """Make every float type that a node names float64."""
+    if node.op_type == "ConstantOfShape" and not node.attribute:
+        node.attribute.append(helper.make_attribute("value", numpy_helper.from_array(np.zeros(1))))
+    for attribute in node.attribute:
+        if attribute.name in ("to", "dtype") and attribute.i in _FLOATS:
+            attribute.i = onnx.TensorProto.DOUBLE
+        elif attribute.HasField("t"):
+            _widen_tensor(attribute.t)
+    for graph in _subgraphs(node):
+        for inner in graph.node:
+            _widen(inner)
+        for tensor in graph.initializer:
+            _widen_tensor(tensor)
+        for value in [*graph.input, *graph.output, *graph.value_info]:
+            if value.type.tensor_type.elem_type in _FLOATS:
+                value.type.tensor_type.elem_type = onnx.TensorProto.DOUBLE
+
+
+def _declare(name: str, value: Any) -> onnx.ValueInfoProto:
+    sample = (value[0] if value else np.zeros(0, np.float32)) if isinstance(value, list) else value
+    code = helper.np_dtype_to_tensor_dtype(sample.dtype)
+    if isinstance(value, list):
+        return helper.make_tensor_sequence_value_info(name, code, None)
+    return helper.make_tensor_value_info(name, code, [None] * sample.ndim)
+
+
+def _unsigned(operands: list[Any], weight: int, zero: int) -> list[Any]:
+    """The same product with a uint8 weight."""
+    if (operands[0].dtype, operands[weight].dtype) != (np.uint8, np.int8):
+        return operands
+    operands = operands + [None] * (zero + 1 - len(operands))
+    for slot in (weight, zero):
+        signed = np.int8(0) if operands[slot] is None else operands[slot]
+        operands[slot] = np.asarray(signed.astype(np.int16) + 128, np.uint8)
+    return operands
+
+
+class OnnxSteps(Stepper):
+    channel_axis = 1
+
+    def __init__(self, path: str, options: dict[str, Any]) -> None:
+        self._model = onnx.load(path, load_external_data=False)
+        self._reference = options.get("engine") == "reference" or bool(options.get("float64"))
+        self._exact = options.get("engine") == "exact"
+        steps = []
+        for node in self._model.graph.node:
+            if options.get("float64"):
+                _widen(node)
+            inputs = [*node.input, *_captured(node)]
+            steps.append(Step(node.name, node.op_type, inputs, list(node.output), {"node": node}))
+        super().__init__(steps, _Initializers(self._model.graph, os.path.dirname(path)), options)
+
+    def is_unordered(self, step: Step) -> bool:
+        return any(a.name == "sorted" and not a.i for a in step.attrs["node"].attribute)
+
+    def execute(self, step: Step, operands: list[Any]) -> list[Any]:
+        node = onnx.NodeProto()
+        node.CopyFrom(step.attrs["node"])
+        names = step.inputs
+        if self._exact and step.op in _INTEGER_PRODUCTS:
+            operands = _unsigned(operands, *_INTEGER_PRODUCTS[step.op])
+            node.input[:] = ["" if operand is None else "given" for operand in operands]
+        if not _subgraphs(node):
+            names = node.input[:] = [f"in{i}" if name else "" for i, name in enumerate(node.input)]
+            node.output[:] = [f"out{i}" if name else "" for i, name in enumerate(node.output)]
+            node.name = ""
+        feeds = {name: value for name, value in zip(names, operands) if name}
+        if self.float64 and step.op == "Resize":  # its scales are float32 whatever the data's type
+            feeds.update({n: v.astype(np.float32) for n, v in feeds.items() if n == "in2"})
+        wanted = [name for name in node.output if name]
+        graph = helper.make_graph(
+            [node], "step", [_declare(*feed) for feed in feeds.items()], [onnx.ValueInfoProto(name=n) for n in wanted]
+        )
+        model = helper.make_model(graph, opset_imports=self._model.opset_import, functions=self._model.functions)
+        model.ir_version = max(self._model.ir_version, 4)
+        results = dict(zip(wanted, self._compute(step, model, feeds)))
+        return [results.get(name) for name in node.output]
+
+    def _compute(self, step: Step, model: onnx.ModelProto, feeds: dict[str, Any]) -> list[Any]:
+        if self._reference:
+            from onnx.reference import ReferenceEvaluator
+
+            with np.errstate(all="ignore"):
+                results: Any = ReferenceEvaluator(model).run(None, feeds)
+            return [value if isinstance(value, list) else np.asarray(value) for value in results]
+        import onnxruntime
+
+        from xrt.runtimes.onnxruntime import adapter as ort
+
+        key = model.SerializeToString()
+        if len(_sessions) > _MAX_SESSIONS:
+            _sessions.clear()
+        if key not in _sessions:
+            settings = ort.session_options(optimise=False)
+            settings.enable_cpu_mem_arena = False
+            settings.intra_op_num_threads = 1  # hundreds of sessions must not each keep a thread pool
+            _sessions[key] = onnxruntime.InferenceSession(key, settings, providers=[ort.CPU])
+        try:
+            results = _sessions[key].run(None, {name: ort.to_runtime(value) for name, value in feeds.items()})
+        except Exception as error:  # onnxruntime's errors share no other base, and the session does not know the name
+            raise Stopped("cannot-run", f"node '{step.name}': {error}") from error
+        return [ort.from_runtime(value) for value in results]
+
+
+def load(graph: str, options: dict[str, Any]) -> OnnxSteps:
+    return OnnxSteps(graph, options)

@@ -1,0 +1,86 @@
+"""Faults that an ONNX file shows without being run."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import onnx
+
+from xrt.core.tensors import is_float
+from xrt.formats.onnx.model import OnnxModel, all_nodes
+from xrt.graphs.graph import Graph
+
+_STANDARD_DOMAINS = ("", "ai.onnx", "ai.onnx.ml", "ai.onnx.preview.training")
+# onnxruntime's own ops. A runtime that lacks one says so when it loads the file.
+_VENDOR_DOMAINS = ("com.microsoft", "com.microsoft.nchwc", "com.ms.internal.nhwc")
+
+
+@dataclass(frozen=True)
+class Blocker:
+    node: str
+    op: str
+    reason: str
+
+
+def unknown_ops(model: OnnxModel) -> list[Blocker]:
+    versions = {
+        entry.domain.replace("ai.onnx", "", entry.domain == "ai.onnx"): entry.version
+        for entry in model.proto.opset_import
+    }
+    local = {(function.domain, function.name) for function in model.proto.functions}
+    found = []
+    for node in all_nodes(model.proto.graph):
+        domain = "" if node.domain == "ai.onnx" else node.domain
+        if (node.domain, node.op_type) in local or (domain in _VENDOR_DOMAINS and domain in versions):
+            continue
+        if domain not in _STANDARD_DOMAINS:
+            found.append(Blocker(node.name, node.op_type, f"no runtime here knows its domain, {domain}"))
+        elif not onnx.defs.has(node.op_type, domain):
+            found.append(Blocker(node.name, node.op_type, "ONNX has no such op"))
+        elif domain in versions and not onnx.defs.has(node.op_type, min(versions[domain], 2**31 - 1), domain):
+            found.append(Blocker(node.name, node.op_type, f"opset {versions[domain]} does not have it yet"))
+    return found
+
+
+def non_finite_weights(model: OnnxModel) -> list[str]:
+    """Weights with NaN or infinity. Masks and fill values hold little else, and are left out."""
+    found = []
+    for name, constant in model.graph.constants.items():
+        if is_float(constant.dtype) and constant.size > 1:
+            weight = model.weight(name)
+            if not (finite := np.isfinite(weight)).all() and (
+                np.isnan(weight).any() or np.unique(weight[finite]).size > 2
+            ):
+                found.append(name)
+    return found
+
+
+def possible_cuts(graph: Graph, blocked: Collection[str]) -> list[tuple[Sequence[str], Sequence[str]]]:
+    """--from and --to lists that leave out every blocked node, the one that keeps most of the model first."""
+    nodes = [node for node in graph.nodes if any(inner.name in blocked for inner in Graph((node,), (), ()).walk())]
+    if not nodes:
+        return []
+    tensors = [name for node in nodes for name in node.outputs]
+    before = {node for node in graph.ancestors(tensors) if not graph.varying.isdisjoint(node.outputs)}
+    after = {*nodes, *graph.descendants(tensors)}
+    made = {name for node in before for name in node.outputs}
+    starts = [name for node in graph.nodes if node not in before for name in node.inputs if name in made]
+    ends = [name for node in after for name in node.inputs if name in graph.varying and name in graph.producer]
+    ends = [name for name in ends if graph.producer[name] not in after]
+    ends += [name for name in graph.outputs if name in graph.producer and graph.producer[name] not in after]
+
+    def worth(kept: Collection[object]) -> int:
+        read = {name for node in graph.nodes if node in kept for name in node.inputs}
+        return sum(c.size for name in read if (c := graph.constants.get(name)) and is_float(c.dtype) and c.size > 1)
+
+    cuts: list[tuple[int, tuple[Sequence[str], Sequence[str]]]] = []
+    tail = [node for node in graph.ancestors(graph.outputs, stop=starts) if node.op != "Identity"]
+    if starts and tail and not set(tail) & set(nodes):
+        cuts.append((worth(set(tail)), (sorted(set(starts)), [])))
+    if ends:
+        cuts.append((worth(set(graph.ancestors(ends))), ([], sorted(set(ends)))))
+    # A part with none of the model's weights is not what the user wants to ship.
+    least = min(worth(set(graph.nodes)), 1)
+    return [cut for kept, cut in sorted(cuts, key=lambda item: -item[0]) if kept >= least]

@@ -1,1 +1,0 @@
-"""Inputs: the user's files, each input's domain, and generated cases."""

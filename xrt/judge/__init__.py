@@ -1,0 +1,1 @@
+"""Decide whether each target is right, and whether that proves anything."""

@@ -1,0 +1,265 @@
+"""Say whether a target's outputs agree with the reference, measuring as much noise as that takes and no more."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from xrt.core.cases import Case, output_of
+from xrt.core.errors import Stopped
+from xrt.core.tensors import Array, Tensors, dtype_name, float_format, is_float, is_inexact, largest, real
+from xrt.graphs.graph import IDENTITIES, Graph
+from xrt.graphs.precision import narrowest_float
+from xrt.judge import noise
+from xrt.judge.compare import Deviation, deviation
+from xrt.judge.noise import FIRST_PROBES, SECOND_PROBES, Allowance, Rule
+from xrt.judge.suppression import excuse_ties
+from xrt.sources.subject import Subject
+
+Outputs = Mapping[str, Array]
+Deviations = dict[str, Deviation]
+# An error this large, against the value, is past what the cheap stage ever clears, so that stage is skipped.
+GROSS = 1e-3
+# In half precision one step is about that large, so a gross error is this many of them.
+GROSS_STEPS = 16
+# Quantisation noise is large, so its probes move by one unit and its limit is that of a normal tail.
+QUANTISED = Rule(steps=0, first=0, second=6, units=1)
+
+
+@dataclass
+class Judgement:
+    """`failed` are the cases known to disagree. Once one ordinary case is, other suspects are left undecided."""
+
+    deviations: dict[Case, Deviations] = field(default_factory=dict)
+    failed: list[Case] = field(default_factory=list)
+
+
+def agree(deviations: Deviations) -> bool:
+    return all(found.agrees for found in deviations.values())
+
+
+def plainest_first(cases: Iterable[Case]) -> list[Case]:
+    return sorted(cases, key=lambda case: (case.extreme, case.stretched, not case.given, case.size))
+
+
+def unordered_outputs(graph: Graph) -> set[str]:
+    """Outputs that come straight from a top-k which promises no order."""
+    found = {name: graph.source_of(name, IDENTITIES | {"Cast"}) for name in graph.outputs}
+    return {
+        name
+        for name, node in found.items()
+        if node and node.op.startswith("TopK") and not node.attrs.get("sorted", True)
+    }
+
+
+class Oracle:
+    """`unit` judges in a coarser type than the source's own, for a converted file or an accelerator."""
+
+    def __init__(self, source: Subject, reference: Mapping[Case, Outputs], unit: str | None = None) -> None:
+        self.source, self.unit = source, unit
+        self.coarsest = unit if unit and unit != "int8" else narrowest_float(source.graph)
+        self.rule = noise.FULL_PRECISION if self.coarsest == "float32" else noise.HALF_PRECISION
+        if unit == "int8":
+            self.rule = QUANTISED
+        self._unordered = unordered_outputs(source.graph)
+        self.reference = {case: self._ordered(outputs) for case, outputs in reference.items()}
+        # Outputs with no single right value, which are not compared.
+        self.random: set[str] = set()
+        # The allowance that each output needed before every healthy target agreed on a case.
+        self.used: dict[Case, dict[str, Allowance]] = {}
+        # Why the source refused a probe of a case, and the cases where it refused them all.
+        self._refusals: dict[Case, str] = {}
+        self.unmeasured: dict[Case, str] = {}
+        self._allowances: dict[tuple[Case, int], dict[str, Allowance]] = {}
+        self._first_probes: dict[Case, list[Outputs]] = {}
+        self._stages: dict[tuple[Case, str], int] = {}
+
+    def in_unit(self, unit: str) -> Oracle:
+        other = Oracle(self.source, self.reference, unit)
+        other.random = self.random
+        return other
+
+    def _ordered(self, outputs: Outputs) -> dict[str, Array]:
+        loose = {key for key, array in outputs.items() if output_of(key) in self._unordered and np.ndim(array)}
+        return {key: np.sort(array, -1) if key in loose else array for key, array in outputs.items()}
+
+    def compare(self, case: Case, outputs: Outputs, stage: int) -> Deviations:
+        """Stage 0 allows a few float steps, stage 1 the cheap estimate of noise, and stage 2 the full one."""
+        outputs, allowances = self._ordered(outputs), self.allowances(case, stage)
+        return {
+            key: deviation(outputs[key], expected, allowances[key])
+            for key, expected in self.reference[case].items()
+            if key in outputs and output_of(key) not in self.random
+        }
+
+    def agrees(self, case: Case, outputs: Outputs) -> bool:
+        return agree(self.compare(case, outputs, 0)) or agree(self.compare(case, outputs, 2))
+
+    def alike(self, case: Case, first: Outputs, second: Outputs) -> bool:
+        """Whether two results are the same up to rounding, right or not."""
+        first, second, allowances = self._ordered(first), self._ordered(second), self.allowances(case, 2)
+        for key in first.keys() & second.keys():
+            if not isinstance(second[key], np.ndarray):
+                return False
+            allowance = noise.by_steps(second[key], 4 * self.rule.second)
+            if allowances[key].amount.shape == allowance.amount.shape:
+                # Wrong values can be far larger than right ones, and so can their rounding.
+                floor = 1e-4 * largest(second[key]) if is_float(dtype_name(second[key])) else 0
+                amount = np.maximum(2 * allowances[key].amount, allowance.amount)
+                gap = deviation(second[key], self.reference[case][key], allowances[key]).error or 0
+                amount = np.maximum(amount, min(floor, gap / 16))
+                allowance = Allowance(amount, allowances[key].unjudged)
+            elif is_float(dtype_name(second[key])):
+                allowance = noise.fixed(second[key], 1e-5, 1e-3)
+            if not deviation(first[key], second[key], allowance).agrees:
+                return False
+        return True
+
+    def allowances(self, case: Case, stage: int) -> dict[str, Allowance]:
+        if (case, stage) not in self._allowances:
+            reference, tolerance = self.reference[case], self.source.bench.options.tolerance
+            if tolerance and stage < 2:
+                found = {key: noise.fixed(array, *tolerance) for key, array in reference.items()}
+            elif stage == 0:
+                found = {key: noise.by_steps(array, self.rule.steps) for key, array in reference.items()}
+            else:
+                seeds = range(SECOND_PROBES if stage == 2 else FIRST_PROBES)
+                probes = [self._probe([case], seed, stage)[0] for seed in seeds]
+                found = self._measured(case, probes, stage)
+                if stage == 2 and not tolerance and not any(probes) and case in self._refusals:
+                    self.unmeasured[case] = self._refusals[case]
+                    found |= self._gross(case, max(GROSS, GROSS_STEPS * float_format(self.coarsest)[0]))
+            self._allowances[case, stage] = found
+        return self._allowances[case, stage]
+
+    def _probe(self, cases: Sequence[Case], seed: int, stage: int) -> list[Outputs]:
+        units = self.rule.units if stage == 2 else 1
+        probe = {
+            "seed": seed + 1000 * self.source.bench.options.seed,
+            "units": units,
+            "every_op": stage == 2,
+            "unit": self.unit,
+        }
+        self.source.bench.progress("measuring rounding noise")
+        results: list[Outputs] = []
+        with self.source.steps(probe=probe) as runner:
+            for case in cases:
+                # A case that repeats another has the same noise.
+                if same := next((out for other, out in zip(cases, results) if other.calls is case.calls), None):
+                    results.append(same)
+                    continue
+                try:
+                    results.append(self._ordered(self.source.run_case(runner, case)))
+                except Stopped as stop:
+                    if stop.status == "timeout":
+                        raise
+                    results.append({})  # a moved value was an index or a size
+                    self._refusals[case] = stop.message
+        return results
+
+    def _gross(self, case: Case, share: float) -> dict[str, Allowance]:
+        """With no measure of noise, only an error above this share of an output's size can be held against a target."""
+        floats = {key: array for key, array in self.reference[case].items() if is_inexact(dtype_name(array))}
+        return {key: noise.fixed(array, share * largest(array), 0) for key, array in floats.items()}
+
+    def unproved(self) -> list[str]:
+        """Why noise is unknown, for each case that was cleared by a guess at it."""
+        return [
+            self.unmeasured[case] for (case, _), stage in self._stages.items() if stage == 2 and case in self.unmeasured
+        ]
+
+    def _measured(
+        self, case: Case, probes: Sequence[Outputs], stage: int, limit: float | None = None
+    ) -> dict[str, Allowance]:
+        units, usual = (self.rule.units, self.rule.second) if stage == 2 else (1, self.rule.first)
+        dtype = self.coarsest if self.unit and self.unit != "int8" else None
+        tolerance = self.source.bench.options.tolerance
+        found = {}
+        for key, array in self.reference[case].items():
+            step_type = dtype if is_float(dtype_name(array)) else None
+            found[key] = noise.measured(array, [probe.get(key) for probe in probes], units, limit or usual, step_type)
+            if tolerance and is_float(dtype_name(array)):  # ties in integer outputs are still excused
+                found[key] = noise.fixed(array, *tolerance)
+        if stage == 2 and self.rule is noise.FULL_PRECISION:
+            found |= excuse_ties(self.source.graph, self.reference[case], probes, found)
+        return found
+
+    def judge(self, results: Sequence[Mapping[Case, Outputs]]) -> list[Judgement]:
+        """Judge several targets at once, so that they share the probes."""
+        judgements = [
+            Judgement({case: self.compare(case, out, 0) for case, out in result.items()}) for result in results
+        ]
+        for case in self.reference:
+            self.used.setdefault(case, dict(self.allowances(case, 0)))
+
+        def suspects(judgement: Judgement) -> list[Case]:
+            if any(not case.extreme and not case.stretched for case in judgement.failed):
+                return []
+            found = judgement.deviations.items()
+            return plainest_first(case for case, each in found if not agree(each) and case not in judgement.failed)
+
+        def escalate(judgement: Judgement, outputs: Outputs, case: Case, stage: int) -> None:
+            later = self.compare(case, outputs, stage)
+            for key, earlier in judgement.deviations[case].items():
+                if not earlier.agrees:
+                    judgement.deviations[case][key] = later[key]
+                    if later[key].agrees and stage >= self._stages.get((case, key), 0):
+                        self._stages[case, key], self.used[case][key] = stage, self.allowances(case, stage)[key]
+            if stage == 2 and not agree(judgement.deviations[case]):
+                judgement.failed.append(case)
+
+        for judgement, result in zip(judgements, results):
+            gross = [
+                case for case in suspects(judgement) if self._is_gross(case, result[case], judgement.deviations[case])
+            ]
+            for case in gross[:1]:
+                escalate(judgement, result[case], case, 2)
+        if not self.unit and not self.source.bench.options.tolerance:
+            self._first_stage(
+                {
+                    case: [r[case] for j, r in zip(judgements, results) if case in suspects(j)]
+                    for j in judgements
+                    for case in suspects(j)
+                }
+            )
+            for judgement, result in zip(judgements, results):
+                for case in suspects(judgement):
+                    escalate(judgement, result[case], case, 1)
+        for judgement, result in zip(judgements, results):
+            while waiting := suspects(judgement):
+                escalate(judgement, result[waiting[0]], waiting[0], 2)
+        return judgements
+
+    def _is_gross(self, case: Case, outputs: Tensors, deviations: Deviations) -> bool:
+        for key, found in deviations.items():
+            expected = self.reference[case][key]
+            if found.agrees:
+                continue
+            if found.error is None or not math.isfinite(found.error):
+                return True
+            with np.errstate(all="ignore"):
+                sizes, errors = np.abs(real(expected)), np.abs(real(outputs[key]) - real(expected))
+            if errors[np.isfinite(errors)].max(initial=0) > GROSS * sizes[np.isfinite(sizes)].max(initial=0):
+                return True
+        return False
+
+    def _first_stage(self, waiting: Mapping[Case, Sequence[Outputs]]) -> None:
+        """Measure the first stage for many cases at once, as moving the weights costs more than a run."""
+
+        def cleared(case: Case) -> bool:
+            return (case, 1) in self._allowances and all(agree(self.compare(case, out, 1)) for out in waiting[case])
+
+        self._first_probes |= {case: [] for case in waiting if (case, 1) not in self._allowances}
+        for seed in range(FIRST_PROBES):
+            # An earlier call may have stopped early, for outputs that were nearer than these.
+            cases = [
+                c for c, done in self._first_probes.items() if c in waiting and len(done) == seed and not cleared(c)
+            ]
+            for case, probe in zip(cases, self._probe(cases, seed, 1) if cases else ()):
+                self._first_probes[case].append(probe)
+                # Later probes can only add to the sum of squares, so a case that clears this bound clears the rule.
+                limit = self.rule.first * math.sqrt((seed + 1) / FIRST_PROBES)
+                self._allowances[case, 1] = self._measured(case, self._first_probes[case], 1, limit)

@@ -1,0 +1,316 @@
+"""Compare the source's weights with an ONNX file's, allowing for transposes, reordering and folded scales."""
+
+from __future__ import annotations
+
+import itertools
+from collections import defaultdict
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from xrt.core.tensors import Array, Tensors, float_format, is_float, numpy_dtype
+from xrt.graphs.graph import REARRANGEMENTS, Graph, Node
+
+# Fewer elements than this match by chance, and any fault in them shows in the outputs.
+MIN_SIZE = 4
+_SAMPLE, _RUN = 512, 9
+# Folding a scale into a weight rounds two or three times.
+_FOLD_ERROR = 2.0**-20
+_RELATED = 0.9
+_QUANTISED_OPERANDS = {"DequantizeLinear": (0,), "MatMulInteger": (1,), "ConvInteger": (1,)}
+_QUANTISED_OPERANDS |= {"QLinearMatMul": (3,), "QLinearConv": (3,)}
+_KERNEL_LAYOUTS = {"Conv2D": (3, 2, 0, 1), "Conv3D": (4, 3, 0, 1, 2)}
+
+
+@dataclass(frozen=True, eq=False)
+class Difference:
+    """`kind` is rounded, altered, transposed, scaled or different. `mended` is what the file should hold."""
+
+    source: str
+    file: str
+    kind: str
+    detail: str
+    mended: Array | None = None
+
+    @property
+    def certain(self) -> bool:
+        """No rewriting that keeps the function could have done this."""
+        return self.kind in ("rounded", "altered", "transposed")
+
+
+@dataclass
+class WeightReport:
+    matched: list[str] = field(default_factory=list)
+    differences: list[Difference] = field(default_factory=list)
+    # No counterpart was found: folded into something else, or split.
+    unmatched: list[str] = field(default_factory=list)
+    stale: bool = False
+
+
+def comparable(graph: Graph) -> list[str]:
+    """The weights that an export should carry unchanged. One that meets only other constants may be folded away."""
+    found = []
+    for name, constant in graph.constants.items():
+        if is_float(constant.dtype) and constant.size >= MIN_SIZE:
+            readers = _readers(graph, name)
+            if readers and all(not graph.varying.isdisjoint(node.inputs) for node in readers):
+                found.append(name)
+    return found
+
+
+def _readers(graph: Graph, tensor: str) -> list[Node]:
+    found = []
+    for node in graph.consumers.get(tensor, ()):
+        moves = node.op in REARRANGEMENTS and graph.varying.isdisjoint(node.inputs)
+        found += [r for name in node.outputs for r in _readers(graph, name)] if moves else [node]
+    return found
+
+
+def stored_weights(graph: Graph, constants: Tensors) -> dict[str, Array]:
+    """A file's float weights, with quantised ones turned back into the floats that they stand for."""
+    found = {name: array for name, array in constants.items() if is_float(graph.constants[name].dtype)}
+    for node in graph.walk():
+        for slot in _QUANTISED_OPERANDS.get(node.op, ()):
+            name = node.inputs[slot]
+            if name in constants and name not in found:
+                found[name] = _dequantised(node, slot, constants)
+    for name, array in constants.items():  # a table that is looked up first and scaled after
+        if name not in found and array.dtype.itemsize == 1 and array.ndim > 1:
+            found[name] = array.astype(np.float32)
+    return {name: array for name, array in found.items() if array.size >= MIN_SIZE}
+
+
+def _dequantised(node: Node, slot: int, constants: Tensors) -> Array:
+    """Only the zero point is needed, as a scale is fitted anyway."""
+    weight = constants[node.inputs[slot]].astype(np.float32)
+    position = slot + 2
+    zero = constants.get(node.inputs[position]) if position < len(node.inputs) else None
+    return weight - zero.item() if zero is not None and zero.size == 1 else weight
+
+
+def _within_a_step(ours: Array, theirs: Array, unit: str) -> bool:
+    """Whether `theirs` is `ours`, under some per-channel scale and offset, rounded to `unit` and no more."""
+    for axis in range(ours.ndim) if ours.ndim > 1 else [None]:
+        a, b = (
+            w.reshape(1, -1) if axis is None else np.moveaxis(w, axis, 0).reshape(w.shape[axis], -1)
+            for w in (ours, theirs)
+        )
+        a, b = a - a.mean(1, keepdims=True), b - b.mean(1, keepdims=True)
+        with np.errstate(all="ignore"):
+            scale = np.nan_to_num((a * b).sum(1, keepdims=True) / (a * a).sum(1, keepdims=True))
+        whole = bool((theirs == np.rint(theirs)).all())
+        step = 1.0 if whole else np.abs(theirs).max() * (2 / 255 if unit == "int8" else float_format(unit)[0])
+        # A channel that was wiped fits any weight at scale zero.
+        alive = (scale.ravel() != 0) | (np.abs(a).max(1) <= np.abs(ours).max() / 127)
+        if (np.abs(a * scale - b) <= 1.25 * step).all() and alive.all():
+            return True
+    return False
+
+
+def _fingerprint(weight: Array) -> tuple[int, int]:
+    """Equal for any reordering of the same float32 values."""
+    bits = np.ascontiguousarray(weight, np.float32).view(np.uint32)
+    return weight.size, int(bits.sum(dtype=np.uint64))
+
+
+def layouts(weight: Array) -> Iterator[Array]:
+    solid = weight.squeeze()
+    for perm in itertools.permutations(range(solid.ndim)) if solid.ndim <= 5 else [range(solid.ndim)]:
+        yield solid.transpose(tuple(perm))
+
+
+def _likeness(ours: Array, theirs: Array) -> float:
+    with np.errstate(all="ignore"):
+        ours, theirs = np.nan_to_num(ours.astype(np.float64)), np.nan_to_num(theirs.astype(np.float64))
+        equal = np.mean((ours == theirs) & (ours != np.rint(ours)))
+        a, b = ours - ours.mean(), theirs - theirs.mean()
+        correlation = np.nan_to_num(a @ b / (np.linalg.norm(a) * np.linalg.norm(b)))
+        # Folded scales differ by channel, and leave only the signs alike.
+        signs = (
+            abs(np.mean(np.sign(ours) * np.sign(theirs))) if ours.size >= 32 and 0.2 < np.mean(ours > 0) < 0.8 else 0
+        )
+    return float(max(2 * equal, correlation, signs))
+
+
+def _channel_likeness(ours: Array, theirs: Array) -> float:
+    """Each row is a run from one channel, where a folded scale of any size or sign keeps the two in proportion."""
+    with np.errstate(all="ignore"):
+        a, b = np.nan_to_num(ours.astype(np.float64)), np.nan_to_num(theirs.astype(np.float64))
+        cosines = np.abs((a * b).sum(1)) / (np.linalg.norm(a, axis=1) * np.linalg.norm(b, axis=1))
+    return float(np.mean(np.nan_to_num(cosines) > 0.999))
+
+
+def _nearest(weight: Array, candidates: Tensors) -> Iterator[tuple[float, str, Array]]:
+    rng = np.random.default_rng(0)
+    picks = rng.integers(weight.size, size=_SAMPLE) if weight.size > _SAMPLE else slice(None)
+    samples = [(layout.flat[picks], layout) for layout in layouts(weight)]
+    for name, theirs in candidates.items():
+        sample, channel = theirs.flat[picks], theirs.size // len(theirs)
+        scores = [_likeness(ours, sample) for ours, _ in samples]
+        if channel >= _RUN and max(scores) <= _RELATED:
+            runs = rng.integers(len(theirs), size=(_SAMPLE // _RUN, 1)) * channel + np.arange(_RUN)
+            scores = [max(s, _channel_likeness(w.flat[runs], theirs.flat[runs])) for s, (_, w) in zip(scores, samples)]
+        yield max(scores), name, samples[int(np.argmax(scores))][1]
+
+
+def _rounding(ours: Array, theirs: Array) -> str | None:
+    for dtype in ("bfloat16", "float16"):
+        with np.errstate(all="ignore"):
+            fits = [np.array_equal(w.astype(numpy_dtype(dtype)).astype(np.float32), w) for w in (ours, theirs)]
+        if fits[1] and not fits[0]:
+            return dtype
+    return None
+
+
+def _unscaled(ours: Array, theirs: Array, depthwise: bool) -> Array:
+    """`ours` under the per-channel scale nearest `theirs`. A depthwise kernel's channels span two axes."""
+    best, fewest = ours, ours.size + 1
+    axes = [(axis,) for axis in range(ours.ndim)] + ([(0, 1), (ours.ndim - 2, ours.ndim - 1)] if depthwise else [])
+    for kept in axes if ours.ndim > 1 else [()]:
+        with np.errstate(all="ignore"):
+            ratios = np.where(ours != 0, theirs / ours, np.nan)
+        ratios = np.moveaxis(ratios, kept, range(len(kept))).reshape(*(ours.shape[axis] for axis in kept), -1)
+        ratios = np.sort(ratios[..., :: max(1, ratios.shape[-1] // 64)], -1)
+        middle = np.maximum((~np.isnan(ratios)).sum(-1, keepdims=True) - 1, 0) // 2
+        scale = np.nan_to_num(np.take_along_axis(ratios, middle, -1), nan=1.0)
+        scaled = ours * scale.reshape([size if axis in kept else 1 for axis, size in enumerate(ours.shape)])
+        if (misses := int(np.count_nonzero(~_close(scaled, theirs)))) < fewest:
+            best, fewest = scaled, misses
+        if not fewest:
+            break
+    return best
+
+
+def _close(ours: Array, theirs: Array) -> Array:
+    with np.errstate(all="ignore"):
+        return np.asarray(np.abs(ours - theirs) <= _FOLD_ERROR * np.abs(ours) + 2.0**-126)
+
+
+def _in_any_order(ours: Array, theirs: Array) -> tuple[str, str] | None:
+    """A recurrent layer's gates are stored in another order, which no transpose gives."""
+    if (dtype := _rounding(ours, theirs)) and np.array_equal(
+        np.sort(ours.astype(numpy_dtype(dtype)).astype(np.float32), None), np.sort(theirs, None)
+    ):
+        return "rounded", f"rounded to {dtype}"
+    telling = np.unique(ours[ours != np.rint(ours)])
+    # Weights on a coarse grid share values by chance, and then few of them are distinct.
+    if telling.size > 0.9 * ours.size and (kept := int(np.isin(telling, theirs).sum())) > 0.7 * telling.size:
+        return (
+            ("altered", f"altered in {telling.size - kept:,} of {ours.size:,} elements")
+            if kept < telling.size
+            else None
+        )
+    return None
+
+
+def _classify(source: str, file: str, layout: Array, stored: Array, likeness: float) -> Difference | None:
+    ours, theirs = layout.astype(np.float32), stored.reshape(layout.shape).astype(np.float32)
+    plain = ours.reshape(stored.shape)
+    if likeness < _RELATED and (reordered := _in_any_order(ours, theirs)):
+        return Difference(source, file, *reordered)
+    for scaled in (False, True):
+        expected = _unscaled(ours, theirs, ours.ndim > 3 and stored.shape[1:2] == (1,)) if scaled else ours
+        wrong = ~_close(expected, theirs)
+        if not wrong.any():
+            return Difference(source, file, "scaled", "scaled", plain) if scaled else None
+        mended = expected.reshape(stored.shape)
+        telling = ours != np.rint(ours)
+        with np.errstate(all="ignore"):
+            near = bool(np.median(np.abs(expected - theirs)) <= 2.0**-8 * np.median(np.abs(expected)))
+        if near and (dtype := _rounding(ours, theirs)):
+            return Difference(source, file, "rounded", f"rounded to {dtype}", mended)
+        # A fitted scale explains one element of each channel for nothing, so it needs a clear majority.
+        if np.count_nonzero(~wrong & telling) >= max((0.75 if scaled else 0.25) * ours.size, 3):
+            how = "zeroed" if not theirs[wrong].any() else "altered"
+            return Difference(
+                source, file, "altered", f"{how} in {int(wrong.sum()):,} of {wrong.size:,} elements", mended
+            )
+    return Difference(source, file, "different", "changed slightly" if likeness > _RELATED else "different", plain)
+
+
+def _expected_layout(source: Graph, name: str, weight: Array, file: Graph, stored: str) -> Array | None:
+    """How the file must hold a weight, where both sides feed it straight to a product or a convolution."""
+    ours, theirs = source.consumers.get(name, []), file.consumers.get(stored, [])
+    if len(ours) != 1 or len(theirs) != 1 or ours[0].inputs[1:2] != (name,) or theirs[0].inputs[1:2] != (stored,):
+        return None
+    if "MatMul" in ours[0].op + "." and theirs[0].op in ("MatMul", "Gemm") and weight.ndim == 2:
+        flips = [
+            bool(node.attrs.get(key)) for node in (ours[0], theirs[0]) for key in ("transpose_b", "adj_y", "transB")
+        ]
+        return weight.T if sum(flips) % 2 else weight
+    if ours[0].op in _KERNEL_LAYOUTS and theirs[0].op == "Conv" and weight.ndim == len(_KERNEL_LAYOUTS[ours[0].op]):
+        return weight.transpose(_KERNEL_LAYOUTS[ours[0].op])
+    return weight if ours[0].op == theirs[0].op == "Conv" else None
+
+
+def _turned_back(expected: Array, stored: Array) -> Array | None:
+    """`stored` with its axes in the order that makes it `expected` under a per-channel scale, if it has another."""
+    for index, layout in enumerate(layouts(stored)):
+        if layout.shape == expected.squeeze().shape:
+            turned = layout.reshape(expected.shape).astype(np.float32)
+            if _close(_unscaled(expected.astype(np.float32), turned, expected.shape[1:2] == (1,)), turned).all():
+                return turned if index else None
+    return None
+
+
+def compare(source: Graph, ours: Tensors, file: Graph, theirs: Tensors, unit: str | None = None) -> WeightReport:
+    """`unit` is the type that the whole file was converted to, whose rounding is then no fault."""
+    report = WeightReport()
+    by_print = defaultdict(list)
+    for name, weight in theirs.items():
+        by_print[_fingerprint(weight)].append(name)
+    left: list[str] = []
+    taken: set[str] = set()
+    for name, weight in ours.items():
+        same = by_print.get(_fingerprint(weight), [])
+        taken.update(same)
+        expected = _expected_layout(source, name, weight, file, same[0]) if len(same) == 1 else None
+        stored = theirs[same[0]] if same else weight
+        if expected is not None and expected.shape == stored.shape and not np.array_equal(expected, stored, True):
+            if any(np.array_equal(layout.reshape(stored.shape), stored) for layout in layouts(weight)):
+                report.differences.append(Difference(name, same[0], "transposed", "transposed", expected))
+                continue
+        (report.matched if same else left).append(name)
+
+    by_size: dict[int, dict[str, Array]] = defaultdict(dict)
+    for name, weight in theirs.items():
+        if name not in taken:
+            by_size[weight.size][name] = weight
+    matches = [(*match, name) for name in left for match in _nearest(ours[name], by_size[ours[name].size])]
+    for likeness, stored_name, layout, name in sorted(matches, key=lambda match: -match[0]):
+        if name not in left or stored_name in taken:
+            continue
+        stored = theirs[stored_name]
+        expected = _expected_layout(source, name, ours[name], file, stored_name)
+        if likeness < 0.5 and expected is not None and expected.shape == stored.shape:
+            layout = expected
+        difference = _classify(name, stored_name, layout, stored, likeness)
+        if difference and difference.kind == "scaled" and expected is not None and expected.shape == stored.shape:
+            if (
+                not np.array_equal(expected.ravel(), layout.ravel())
+                and (turned := _turned_back(expected, stored)) is not None
+            ):
+                difference = Difference(name, stored_name, "transposed", "transposed", turned)
+        if (
+            difference
+            and unit
+            and _within_a_step(layout.astype(np.float32), stored.reshape(layout.shape).astype(np.float32), unit)
+        ):
+            difference = None
+        elif difference and unit and likeness > _RELATED and ours[name].ndim > 1:
+            difference = Difference(name, stored_name, "altered", f"changed by more than {unit} rounding")
+        # A bias absorbs whatever is folded into it, so an unlike vector is no evidence.
+        if difference and difference.kind == "different" and likeness <= _RELATED and ours[name].ndim < 2:
+            continue
+        left.remove(name)
+        taken.add(stored_name)
+        if difference is None or difference.kind == "scaled":
+            report.matched.append(name)
+        if difference:
+            report.differences.append(difference)
+    report.unmatched = left
+    matrices = [name for name, weight in ours.items() if weight.ndim >= 2]
+    changed = [d for d in report.differences if d.kind == "different" and d.source in matrices]
+    report.stale = len(changed) * 2 > len(matrices)
+    return report

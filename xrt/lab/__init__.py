@@ -1,1 +1,0 @@
-"""Live experiments: a source and an ONNX file in their workers, and the cases that run through both."""

@@ -1,0 +1,1 @@
+"""Configuration, many models, clusters and the cache."""

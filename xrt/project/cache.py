@@ -1,0 +1,172 @@
+"""Keep finished run folders by the content of everything that went into them.
+
+An entry is used only if every file in it still has the hash it was stored with, so a damaged one is rebuilt.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import dataclasses
+import hashlib
+import json
+import mmap
+import os
+import platform
+import shutil
+import sys
+import tempfile
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+
+from pydantic import ValidationError
+
+from xrt.core.environment import NUMERIC_FLAGS, has_nvidia_gpu
+from xrt.core.options import Options
+from xrt.core.report import Kind, Report, Status
+from xrt.readers.files import split_argument
+from xrt.sources.forms import Form
+from xrt.sources.tensorflow import plugins
+from xrt.storage.digests import digest, files_under
+
+FORMAT = 1
+MAX_BYTES = 4 * 2**30
+_INDEX = "entry.json"
+_IRRELEVANT = ("out", "no_cache")
+_VARIABLES = ("TF_", "XLA_", "ONEDNN_", "DNNL_", "ORT_", "TRACT_", "CUDA_", "NVIDIA_", "KERAS_", "TF2ONNX_", "OMP_")
+_PATHS = ("PYTHONPATH", "LD_LIBRARY_PATH", "LD_PRELOAD", "DYLD_LIBRARY_PATH")
+
+
+def root() -> Path:
+    if chosen := os.environ.get("XRT_CACHE_DIR"):
+        return Path(chosen)
+    base = os.environ.get("XDG_CACHE_HOME") or os.environ.get("LOCALAPPDATA") or Path.home() / ".cache"
+    return Path(base) / "xrt"
+
+
+def _processor() -> str:
+    """Kernels are chosen by instruction set, and a cache can move between machines."""
+    with contextlib.suppress(OSError), open("/proc/cpuinfo") as info:
+        return next((line for line in info if line.startswith(("flags", "Features"))), "")
+    return platform.processor()
+
+
+def _installed() -> Iterator[str]:
+    """Every distribution's folder name, which holds its version, and when it was installed."""
+    for entry in sys.path:
+        with contextlib.suppress(OSError):
+            found = [item for item in os.scandir(entry) if item.name.endswith((".dist-info", ".egg-info"))]
+            yield from sorted(f"{item.name} {item.stat().st_mtime_ns}" for item in found)
+
+
+def _onnx_digests(path: Path) -> list[str] | None:
+    """The file and its external data. It is parsed only if the bytes of a `location` entry are in it."""
+    with path.open("rb") as file:
+        if path.stat().st_size:
+            with mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as content:
+                external = content.find(b"\x0a\x08location") >= 0
+            if external:
+                from xrt.formats.onnx import model as onnx_file
+
+                try:
+                    return [
+                        digest(path.parent / name)
+                        for name in (path.name, *onnx_file.data_files(onnx_file.parse(path), path))
+                    ]
+                except onnx_file.Unreadable:
+                    return None
+    return [digest(path)]
+
+
+def key(form: Form, options: Options, run: bool) -> str | None:
+    """None when the result also depends on something that cannot be hashed: code, or another environment."""
+    in_memory = any(isinstance(argument, Mapping) for argument in options.inputs)
+    if options.no_cache or form.kind == "builder" or form.modules or options.trust or options.python or in_memory:
+        return None
+    onnx = [Path(path) for path in (form.path if form.kind == "onnx" else None, options.onnx) if path]
+    contents = [_onnx_digests(path) for path in onnx]
+    if None in contents:
+        return None
+    settings = {name: value for name, value in dataclasses.asdict(options).items() if name not in _IRRELEVANT}
+    package = Path(__file__).parents[1]
+    facts = {
+        "format": FORMAT,
+        "run": run,
+        # The report and its messages name it.
+        "path": str(form.path),
+        "model": digest(form.path) if form.kind != "onnx" else None,
+        "onnx": contents,
+        "inputs": [digest(split_argument(argument)[1]) for argument in options.inputs],
+        "options": settings,
+        "xrt": [digest(file) for file in files_under(package) if file.suffix != ".pyc"],
+        "python": [sys.executable, sys.version, *_installed()],
+        "plugins": [digest(Path(plugin["path"])) for plugin in plugins.installed()],
+        "machine": [platform.platform(), _processor(), os.cpu_count(), has_nvidia_gpu()],
+        "variables": {
+            n: v for n, v in sorted(os.environ.items()) if n.startswith(_VARIABLES) or n in (*NUMERIC_FLAGS, *_PATHS)
+        },
+    }
+    return hashlib.sha256(json.dumps(facts, default=repr).encode()).hexdigest()
+
+
+def is_repeatable(report: Report) -> bool:
+    """A time-out, a crash or anything on an accelerator may go otherwise next time."""
+    steady = all(run.status in (Status.OK, Status.CANNOT_RUN) and "@" not in run.target for run in report.runs)
+    cut_short = any("diagnosis" in text for text in report.unchecked)
+    died = any(
+        f.kind is Kind.CRASH or "its process" in f.message or "out of memory" in f.message for f in report.findings
+    )
+    return steady and not cut_short and not died and not any("did not finish" in f.message for f in report.findings)
+
+
+def fetch(name: str, staging: Path, destination: Path) -> Report | None:
+    """Copy an entry into `staging`, which will become the run folder `destination`."""
+    entry = root() / name
+    try:
+        index = json.loads((entry / _INDEX).read_text())
+        files = {file.relative_to(entry / "run").as_posix(): file for file in files_under(entry / "run")}
+        if {relative: digest(file) for relative, file in files.items()} != index["files"]:
+            raise ValueError("a file has changed")
+        report = Report.model_validate_json(files["report.json"].read_bytes())
+        shutil.copytree(entry / "run", staging, dirs_exist_ok=True)
+        os.utime(entry)
+    except (OSError, ValueError, KeyError, TypeError, ValidationError):
+        shutil.rmtree(entry, ignore_errors=True)
+        for leftover in staging.iterdir():
+            if not leftover.name.startswith("."):
+                shutil.rmtree(leftover) if leftover.is_dir() else leftover.unlink()
+        return None
+    return _moved(report, destination)
+
+
+def _moved(report: Report, destination: Path) -> Report:
+    before, after = (str(Path(folder) / "fresh.onnx") for folder in (report.models[0].folder or "", destination))
+    findings = tuple(f.model_copy(update={"next": f.next and f.next.replace(before, after)}) for f in report.findings)
+    model = report.models[0].model_copy(update={"folder": str(destination), "cached": True})
+    return report.model_copy(update={"models": (model,), "findings": findings})
+
+
+def store(name: str, staging: Path, report: Report) -> None:
+    """Best effort: a cache that cannot be written only costs time."""
+    files = [file for file in files_under(staging) if not file.name.startswith(".")]
+    if not is_repeatable(report) or sum(file.stat().st_size for file in files) > MAX_BYTES // 2:
+        return
+    with contextlib.suppress(OSError):
+        root().mkdir(parents=True, exist_ok=True)
+        with tempfile.TemporaryDirectory(prefix=".new-", dir=root()) as temporary:
+            entry = Path(temporary) / "entry"
+            shutil.copytree(staging, entry / "run", ignore=shutil.ignore_patterns(".*"))
+            (entry / "run" / "report.json").write_text(report.to_json(), encoding="utf-8")
+            hashes = {file.relative_to(entry / "run").as_posix(): digest(file) for file in files_under(entry / "run")}
+            (entry / _INDEX).write_text(json.dumps({"format": FORMAT, "files": hashes}))
+            entry.rename(root() / name)
+        _trim()
+
+
+def _trim() -> None:
+    """Drop the entries that were used longest ago. Only what has an index is xrt's to remove."""
+    entries = sorted((index.parent for index in root().glob(f"{'?' * 64}/{_INDEX}")), key=lambda e: -e.stat().st_mtime)
+    total = 0
+    for entry in entries:
+        total += sum(file.stat().st_size for file in files_under(entry))
+        if total > MAX_BYTES:
+            shutil.rmtree(entry, ignore_errors=True)

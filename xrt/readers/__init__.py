@@ -1,0 +1,1 @@
+"""Read the user's own inputs: arrays, tables, documents and images."""

@@ -1,0 +1,177 @@
+"""Tell what a path holds, and read it with that format's reader. A folder is one case or a folder of them."""
+
+from __future__ import annotations
+
+import dataclasses
+import errno
+import re
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from xrt.core.cases import Port
+from xrt.core.errors import UsageError
+from xrt.core.tensors import STRING, as_strings
+from xrt.core.wording import counted, listed
+from xrt.readers import arrays, documents, images, tables
+from xrt.readers.assemble import Bundle, keys_of
+from xrt.readers.wanted import UNNAMED, Wanted
+
+FORMATS = "a .npy, .npz, .json, .jsonl, .csv, image or ONNX tensor file, or a folder of them"
+_KINDS = {
+    **dict.fromkeys((".npy", ".npz"), "numpy"),
+    **dict.fromkeys((".json", ".jsonl", ".ndjson"), "json"),
+    **dict.fromkeys((".csv", ".tsv", ".tab", ".txt", ".dat"), "table"),
+    **dict.fromkeys(images.SUFFIXES, "image"),
+    ".pb": "tensor",
+}
+_CONVERT = {
+    **dict.fromkeys((".xlsx", ".xls", ".ods", ".parquet", ".feather"), "Save it as CSV."),
+    **dict.fromkeys((".bin", ".raw"), "Raw numbers have no type or shape: read them with NumPy and use numpy.save."),
+}
+_NPY, _ZIP, _LFS = b"\x93NUMPY", b"PK\x03\x04", b"version https://git-lfs"
+_CLUTTER = re.compile(r"\..*|~\$.*|__MACOSX|Thumbs\.db|desktop\.ini|(README|LICENSE)(\..*)?", re.I)
+
+
+def _kind(path: Path, wanted: Wanted) -> str | None:
+    suffix = path.suffix.lower()
+    kind = _KINDS.get(suffix)
+    takes_bytes = wanted.only is not None and wanted.only.dtype == STRING
+    return "bytes" if takes_bytes and (kind in (None, "image") or suffix in (".txt", ".dat")) else kind
+
+
+def _only(path: Path, wanted: Wanted) -> Port:
+    if wanted.only is None:
+        raise UsageError(
+            f"{path} can fill one input, and the model has {listed(wanted.required or wanted.inputs) or 'none'}.",
+            f"Say which, with --inputs NAME={path}.",
+        )
+    return wanted.only
+
+
+def _batch(paths: Sequence[Path], kind: str, origin: Path, wanted: Wanted) -> list[Bundle]:
+    """Files that are one row each."""
+    port = _only(origin, wanted)
+    if kind == "image":
+        found = images.read(paths, origin, port, wanted)
+        names = [origin] if len(found) == 1 else paths
+        return [Bundle(str(name), {port.name: array}) for name, array in zip(names, found)]
+    wanted.notes.append(f"{origin}: the bytes of {counted(len(paths), 'file')} went to {port.name}, a string each.")
+    rows = as_strings([path.read_bytes() for path in paths])
+    return [Bundle(str(origin), {port.name: rows.reshape(-1, *[1] * (len(port.shape or ()) - 1))})]
+
+
+def _written(path: Path, found: Sequence[Mapping[str, Any]]) -> list[Bundle]:
+    names = [str(path)] if len(found) == 1 else [f"{path} case {number}" for number in range(1, len(found) + 1)]
+    return [Bundle(name, values, frozenset(values)) for name, values in zip(names, found)]
+
+
+def _file(path: Path, wanted: Wanted) -> list[Bundle]:
+    with path.open("rb") as file:
+        head = file.read(len(_LFS))
+    kind = _kind(path, wanted)
+    if head.startswith(_LFS):
+        raise UsageError(f"{path} is a Git LFS pointer, not the data.", "Run `git lfs pull`.")
+    if kind == "bytes":
+        return _batch([path], kind, path, wanted)
+    if not head:
+        raise UsageError(f"{path} is empty.", "Save or copy it again.")
+    if head.startswith(_NPY):
+        return [Bundle(str(path), arrays.read_npy(path))]
+    if head.startswith(_ZIP) and kind in ("numpy", None) and path.suffix.lower() not in _CONVERT:
+        return [Bundle(str(path), arrays.read_npz(path))]
+    if kind == "numpy":
+        raise UsageError(f"{path} is no .npy or .npz file, or is truncated.", "Save it with numpy.savez.")
+    if kind == "image":
+        return _batch([path], kind, path, wanted)
+    if kind == "tensor":
+        name, array = arrays.read_tensor(path)
+        return [Bundle(str(path), {name if wanted.find(name) else UNNAMED: array})]
+    if kind == "json":
+        return _written(path, documents.read(path, wanted))
+    if kind == "table":
+        return _written(path, [tables.read(path, wanted)])
+    raise UsageError(f"{path} is in no format that xrt reads.", _CONVERT.get(path.suffix.lower(), f"Give {FORMATS}."))
+
+
+def read_for(port: Port, key: str, path: Path, wanted: Wanted) -> list[Bundle]:
+    """The values that a path holds for one port, under `key`, with any outputs stored beside them."""
+    is_input = key == port.name
+    narrow = dataclasses.replace(
+        wanted, inputs=[port], optional=frozenset(), outputs=wanted.outputs if is_input else ()
+    )
+    found = []
+    for bundle in read(path, narrow):
+        names = list(bundle.values)
+        keys = {port.name: names[0]} if len(names) == 1 else keys_of(bundle, narrow)
+        keys[key] = keys.pop(port.name)
+        values = {ours: bundle.values[theirs] for ours, theirs in keys.items()}
+        found.append(Bundle(bundle.origin, values, frozenset(values if bundle.written else ())))
+    return found
+
+
+def join(origin: str | None, sides: Mapping[str, Sequence[Bundle]]) -> list[Bundle]:
+    """The k-th bundle of each side make one case. A side with only one serves them all."""
+    count = max(map(len, sides.values()), default=0)
+    if any(len(side) not in (1, count) for side in sides.values()):
+        counts = listed(f"{len(side)} for {name}" for name, side in sides.items())
+        raise UsageError(f"--inputs gives unequal numbers of cases: {counts}.", "Give each as many, or just one.")
+    joined = []
+    for index in range(count):
+        parts = [side[index % len(side)] for side in sides.values()]
+        values = {key: value for part in parts for key, value in part.values.items()}
+        name = origin if origin and count == 1 else ", ".join(dict.fromkeys(part.origin for part in parts))
+        joined.append(Bundle(name, values, frozenset().union(*(part.written for part in parts))))
+    return joined
+
+
+def _natural(path: Path) -> list[tuple[int, int, str]]:
+    """The order in which case_2 comes before case_10."""
+    return [(0, int(part), "") if part.isdecimal() else (1, 0, part) for part in re.split(r"(\d+)", path.name)]
+
+
+def _folder(folder: Path, wanted: Wanted, above: frozenset[Path]) -> list[Bundle]:
+    entries = sorted((entry for entry in folder.iterdir() if not _CLUTTER.fullmatch(entry.name)), key=_natural)
+    if any(arrays.TENSOR_FILE.fullmatch(entry.name) for entry in entries):
+        return [Bundle(str(folder), arrays.read_test_data_set(folder, wanted))]
+    named = {entry: match for entry in entries if (match := wanted.find(entry.stem))}
+    keys = [key for key, _ in named.values()]
+    if named and len(set(keys)) == len(keys) and all(port.name in keys for port in wanted.required):
+        if unused := [entry.name for entry in entries if entry not in named]:
+            wanted.notes.append(f"{folder}: no input or output of the model takes {listed(unused, 4)}.")
+        return join(str(folder), {key: read_for(port, key, entry, wanted) for entry, (key, port) in named.items()})
+    found, skipped = [], []
+    rows: dict[str, list[Path]] = {}
+    for entry in entries:
+        kind = _kind(entry, wanted)
+        if entry.is_dir():
+            if entry.resolve() not in above:  # a link can lead back up
+                found += _folder(entry, wanted, above | {entry.resolve()})
+        elif not entry.exists():
+            raise UsageError(f"{entry} is a link to a file that does not exist.", "Fetch the file, or remove the link.")
+        elif kind is None or entry.suffix == ".onnx" or not entry.is_file():
+            skipped.append(entry.name)
+        elif kind in ("image", "bytes"):
+            rows.setdefault(kind, []).append(entry)
+        elif kind == "table" and entry.suffix.lower() in (".txt", ".dat"):
+            skipped.append(entry.name)  # in a folder these are usually notes or labels
+        else:
+            found += _file(entry, wanted)
+    if skipped:
+        wanted.notes.append(f"{folder}: skipped {listed(skipped, 4)}.")
+    return found + [bundle for kind, paths in rows.items() for bundle in _batch(paths, kind, folder, wanted)]
+
+
+def read(path: Path, wanted: Wanted) -> list[Bundle]:
+    try:
+        found = _folder(path, wanted, frozenset([path.resolve()])) if path.is_dir() else _file(path, wanted)
+    except MemoryError as error:
+        raise UsageError(f"{path} does not fit in memory.", "Save it as .npy, which is read in parts.") from error
+    except OSError as error:
+        if error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
+            raise UsageError(f"There is no room to unpack {path}.", "Free some space, or set TMPDIR.") from error
+        cause = error.strerror if error.errno != errno.EINVAL and error.strerror else "it is damaged"
+        raise UsageError(f"{error.filename or path} cannot be read: {cause}.", "Check the file.") from error
+    if not found:
+        raise UsageError(f"{path} holds no inputs that xrt reads.", f"Give {FORMATS}.")
+    return found

@@ -1,0 +1,183 @@
+"""Read JSON and JSON Lines: arrays, objects of arrays, records, and the requests of model servers."""
+
+from __future__ import annotations
+
+import base64
+import json
+import re
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from xrt.core.cases import Port
+from xrt.core.errors import UsageError
+from xrt.core.tensors import STRING, as_strings
+from xrt.core.wording import listed
+from xrt.readers import columns, numerals
+from xrt.readers.text import read_text
+from xrt.readers.wanted import UNNAMED, Wanted, output_key
+
+_INPUT_WRAPPERS = ("instances", "inputs", "data", "records", "rows")
+_OUTPUT_WRAPPERS = ("predictions", "outputs")
+_SLIPS = (
+    (r"//|/\*|#", "a comment"),
+    (r"'", "single quotation marks"),
+    (r"[\u201c\u201d\u2018\u2019]", "curly quotation marks"),
+    (r",?\s*[\]}]", "a comma before a closing bracket, or a missing value"),
+    (r"True|False|None|nan|inf", "Python's spelling of a value"),
+    (r"\xa0", "a no-break space"),
+    (r"$", "no end: the file is cut short"),
+)
+_SPACE = re.compile(r"[\s\x1e]*")
+
+
+def _parse(path: Path, notes: list[str]) -> list[Any]:
+    """Every document in the file: one for JSON, one a line for JSON Lines."""
+
+    def unique(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+        if len(found := dict(pairs)) < len(pairs):
+            keys = [key for key, _ in pairs]
+            raise UsageError(f"{path} has the key {max(found, key=keys.count)} twice.", "Remove or rename one.")
+        return found
+
+    text, documents = read_text(path, notes), []
+    decoder, position = json.JSONDecoder(object_pairs_hook=unique), 0
+    try:
+        while (position := _SPACE.match(text, position).end()) < len(text):  # type: ignore[union-attr]
+            document, position = decoder.raw_decode(text, position)
+            documents.append(document)
+    except json.JSONDecodeError as error:
+        rest = text[error.pos : error.pos + 80].strip(" \n\t")
+        cause = next((f"it has {slip}" for pattern, slip in _SLIPS if re.match(pattern, rest)), error.msg.lower())
+        raise UsageError(
+            f"{path} is not valid JSON at line {error.lineno}, column {error.colno}: {cause}.",
+            "Mend it there, or write it with json.dump.",
+        ) from error
+    except (RecursionError, ValueError) as error:
+        raise UsageError(f"{path} is nested too deeply, or has an endless number.", "Check the file.") from error
+    return documents
+
+
+def _is_blob(value: Any) -> bool:
+    return isinstance(value, dict) and value.keys() == {"b64"}
+
+
+def _is_records(value: Any) -> bool:
+    return isinstance(value, list) and bool(value) and all(isinstance(v, dict) and not _is_blob(v) for v in value)
+
+
+def _cell(value: Any) -> str:
+    return value if isinstance(value, str) else json.dumps(value)
+
+
+def to_array(value: Any, port: Port, origin: str) -> Any:
+    """Nested lists as an array, with the place of whatever does not belong in it."""
+    if isinstance(value, np.ndarray):
+        return value
+    if isinstance(value, dict) and value and all(key.isdigit() for key in value):  # a pandas column
+        value = [value[key] for key in sorted(value, key=int)]
+    shape: tuple[int, ...] = ()
+    items = [value]
+
+    def place(index: int) -> str:
+        return f"{origin}: {port.name}" + "".join(f"[{i}]" for i in (np.unravel_index(index, shape) if shape else ()))
+
+    while any(isinstance(item, list) for item in items):
+        sizes = [len(item) if isinstance(item, list) else None for item in items]
+        if (odd := next((i for i, size in enumerate(sizes) if size != sizes[0]), None)) is not None:
+            raise UsageError(f"{place(odd)} differs in length from the first.", "Pad the rows, or give each a file.")
+        if len(shape) == 32:
+            raise UsageError(f"{origin} is nested too deeply for {port}.", "Check the file.")
+        shape, items = (*shape, len(items[0])), [inner for item in items for inner in item]
+    if port.dtype != STRING:
+        if all(type(item) is float for item in items):
+            return np.array(items).reshape(shape)
+        cells = [_cell(item) for item in items]
+        mark = "." if any(type(item) is float for item in items) and "," not in "".join(cells) else None
+        return numerals.parse(cells, port.dtype, mark, place).reshape(shape)
+    for index, item in enumerate(items):
+        try:
+            items[index] = base64.b64decode(item["b64"], validate=True) if _is_blob(item) else item.encode()
+        except (ValueError, TypeError, AttributeError):
+            message = f"{place(index)} holds {_cell(item)[:40]}, which is no text."
+            raise UsageError(message, 'Put it in quotation marks, or give bytes as {"b64": "..."}.') from None
+    return as_strings(items).reshape(shape)
+
+
+def _tensor(entry: dict[str, Any], origin: str) -> Any:
+    """The Open Inference Protocol gives a shape and flat data."""
+    try:
+        return np.array(entry["data"], object).reshape(entry["shape"]).tolist()
+    except (ValueError, TypeError) as error:
+        raise UsageError(f"{origin}: the data of {entry['name']} does not fill its shape.", "Check both.") from error
+
+
+def _records(records: list[dict[str, Any]], origin: str, wanted: Wanted) -> list[dict[str, Any]]:
+    if all(record.keys() >= {"name", "shape", "data"} for record in records):
+        return [{str(record["name"]): _tensor(record, origin) for record in records}]
+    if all(_wrapper(record, _INPUT_WRAPPERS, wanted) for record in records):
+        return [case for record in records for case in _cases(record, origin, wanted)]
+    keyed = [{(found[0] if (found := wanted.find(k)) else k): v for k, v in record.items()} for record in records]
+    names = list(dict.fromkeys(name for record in keyed for name in record))
+    for number, (record, original) in enumerate(zip(keyed, records), 1):
+        if len(record) < len(original):
+            raise UsageError(f"{origin}, record {number}, names one input twice.", "Remove or rename one.")
+        if lacking := [name for name in names if name not in record and columns.claim(name, wanted)]:
+            raise UsageError(f"{origin}, record {number}, has no {listed(lacking)}.", "Give each the same keys.")
+    ports = [port for port in wanted.inputs if port.name in names]
+    if not ports or any(port.name not in names for port in wanted.required):
+        rows = [[_cell(record.get(name)) for name in names] for record in keyed]
+        places = [f"record {number}" for number in range(1, len(rows) + 1)]
+        return [columns.to_arrays(columns.Table(origin, names, rows, places), wanted)]
+    shapes = {tuple(to_array(record[port.name], port, origin).shape for port in ports) for record in keyed}
+    # A record is one row, unless it has a batch axis of its own or the rows cannot be stacked.
+    if len(shapes) > 1 or all(len(shape) == len(port.shape or ()) for shape, port in zip(min(shapes), ports)):
+        return keyed
+    return [{name: [record.get(name) for record in keyed] for name in names}]
+
+
+def _wrapper(document: dict[str, Any], names: tuple[str, ...], wanted: Wanted) -> str | None:
+    """The key under which a request keeps its values. A port may itself be called `inputs`."""
+    for key, value in document.items():
+        nested = _is_records(value) or (isinstance(value, dict) and any(map(wanted.find, value)))
+        if key.lower() in names and (nested or not any(map(Wanted(wanted.inputs).find, document))):
+            return key
+    return None
+
+
+def _cases(document: Any, origin: str, wanted: Wanted) -> list[dict[str, Any]]:
+    if _is_records(document):
+        return _records(document, origin, wanted)
+    if not isinstance(document, dict) or _is_blob(document):
+        return [{UNNAMED: document}]
+    names, rows = document.get("columns"), document.get("data")
+    if isinstance(names, list) and isinstance(rows, list) and rows:  # pandas, with orient="split"
+        if not all(isinstance(row, list) and len(row) == len(names) for row in rows):
+            raise UsageError(f"{origin} has rows that do not match its columns.", "Give each a value for every column.")
+        return _records([dict(zip(map(str, names), row)) for row in rows], origin, wanted)
+    if key := _wrapper(document, _INPUT_WRAPPERS, wanted):
+        cases = _cases(document[key], origin, wanted)
+        answer = next((document[key] for key in document if key.lower() in _OUTPUT_WRAPPERS), None)
+        if answer is not None and len(cases) == 1 and wanted.outputs:
+            for name, value in _cases(answer, origin, Wanted(wanted.outputs))[0].items():
+                if name == UNNAMED and len(wanted.outputs) == 1:
+                    name = wanted.outputs[0].name
+                found = Wanted((), wanted.outputs).find(name)
+                cases[0][output_key(found[1]) if found else f"outputs.{name}"] = value
+        elif answer is not None and wanted.outputs:
+            wanted.notes.append(f"{origin}: its outputs were not checked, as its inputs make several cases.")
+        return cases
+    flat = not any(isinstance(value, list | dict) for value in document.values())
+    if document and flat and not any(map(wanted.find, document)):
+        return _records([document], origin, wanted)
+    return [document]
+
+
+def read(path: Path, wanted: Wanted) -> list[dict[str, Any]]:
+    """The values stay nested lists until their port is known: see `to_array`."""
+    documents = _parse(path, wanted.notes)
+    if not documents or documents in ([[]], [{}]):
+        raise UsageError(f"{path} has no data.", "Give an array, or an object with one for each input.")
+    lines = len(documents) > 1 or (path.suffix.lower() != ".json" and isinstance(documents[0], dict))
+    return _cases(documents if lines else documents[0], str(path), wanted)

@@ -1,0 +1,124 @@
+"""The tract adapter. Options: `inputs` and `outputs`, the file's names in order, which tract does not keep."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+import tract
+
+from xrt.core.errors import Stopped
+from xrt.core.tensors import Array, Tensors, dtype_name
+
+_TYPES = {"bool": "bool", "float16": "f16", "float32": "f32", "float64": "f64"}
+_TYPES.update({f"{sign}int{bits}": f"{sign or 'i'}{bits}" for sign in ("", "u") for bits in (8, 16, 32, 64)})
+
+
+def about() -> dict[str, Any]:
+    return {"version": tract.version()}
+
+
+def _fact(array: Array) -> str:
+    if dtype_name(array) not in _TYPES:
+        raise Stopped("unsupported", f"tract's Python API cannot take {dtype_name(array)} tensors")
+    return ",".join([*map(str, array.shape), _TYPES[dtype_name(array)]])
+
+
+def _to_numpy(tensor: Any) -> Array:
+    try:
+        tensor.datum_type()
+    except (ValueError, tract.TractError):
+        # Shapes and casts to int64 have tract's symbolic integer type, which has no NumPy form.
+        tensor = tensor.convert_to(tract.DatumType.I64)
+    return np.asarray(tensor.to_numpy())
+
+
+class Model:
+    """Tries the file's own symbolic shapes first, as a deployment would, then each call's concrete ones."""
+
+    def __init__(self, path: str, options: dict[str, Any]) -> None:
+        self._path = path
+        self._inputs: list[str] = options["inputs"]
+        self._outputs: list[str] = options["outputs"]
+        self._facts: list[str] | None = None
+        self._runnable: Any = None
+        self._symbolic = not options.get("concrete")
+        self._declared = True
+
+    def setup(self) -> str:
+        shapes = "the file's own shapes" if self._symbolic else "concrete input shapes (set_input_fact)"
+        return shapes if self._declared else f"{shapes}, ignoring the file's value_info"
+
+    def prepare(self) -> None:
+        if self._symbolic and not self._runnable:
+            try:
+                self._runnable = self._build(None, self._path)
+            except tract.TractError:
+                self._symbolic = False
+
+    def run(self, feeds: Tensors, fetches: list[str]) -> dict[str, Array]:
+        # tract misreads big-endian arrays.
+        arrays = [np.asarray(feeds[name], feeds[name].dtype.newbyteorder("=")) for name in self._inputs]
+        facts = [_fact(array) for array in arrays]
+        results = self._run_symbolic(arrays) if self._symbolic else None
+        if results is None:
+            if facts != self._facts:
+                self._runnable = self._facts = None
+                self._runnable, self._facts = self._build_concrete(facts), facts
+            results = self._call(arrays)
+        return {name: _to_numpy(result) for name, result in zip(self._outputs, results) if name in fetches}
+
+    def _run_symbolic(self, arrays: list[Array]) -> list[Any] | None:
+        self.prepare()
+        try:
+            return self._call(arrays) if self._symbolic else None
+        except tract.TractError:
+            self._symbolic = False
+            return None
+
+    def _call(self, arrays: list[Array]) -> list[Any]:
+        if self._runnable.input_count() != len(arrays):  # too few would be a segmentation fault
+            raise Stopped("cannot-run", f"tract expects {self._runnable.input_count()} inputs, not {len(arrays)}")
+        return list(self._runnable.run(arrays))
+
+    def _build_concrete(self, facts: list[str]) -> Any:
+        try:
+            return self._build(facts, self._path)
+        except tract.TractError as refusal:
+            bare = self._without_value_info()
+            if bare is None:
+                raise
+            try:
+                runnable = self._build(facts, bare)
+            except tract.TractError:
+                raise refusal from None
+            self._path, self._declared = bare, False
+            return runnable
+
+    def _without_value_info(self) -> str | None:
+        import os
+        import tempfile
+
+        import onnx
+
+        model = onnx.load(self._path, load_external_data=False)
+        if not model.graph.value_info:
+            return None
+        del model.graph.value_info[:]
+        # Beside the original, which is xrt's own copy, so that external data is still found.
+        handle, path = tempfile.mkstemp(".onnx", ".bare-", os.path.dirname(self._path))
+        os.close(handle)
+        onnx.save(model, path)
+        return path
+
+    def _build(self, facts: list[str] | None, path: str) -> Any:
+        model = tract.onnx().load(path)
+        for index, fact in enumerate(facts or ()):
+            model.set_input_fact(index, fact)
+        for index in range(model.output_count()):
+            model.set_output_fact(index, None)
+        return model.into_model().into_runnable()
+
+
+def load(graph: str, options: dict[str, Any]) -> Model:
+    return Model(graph, options)

@@ -1,0 +1,1 @@
+"""The models that xrt holds everything else against."""

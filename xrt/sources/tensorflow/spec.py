@@ -1,0 +1,23 @@
+"""How a worker finds and opens a TensorFlow source."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+
+
+@dataclass(frozen=True)
+class SourceSpec:
+    """`form` is saved-model, keras, frozen, builder or bundle. A worker keeps one source open, known by `token`."""
+
+    form: str
+    path: str
+    token: str = ""
+    function: str = ""
+    keras: int = 0
+    modules: tuple[str, ...] = ()
+    signature: str | None = None
+    trust: bool = False
+    seed: int = 0
+    from_: tuple[str, ...] = ()
+    to: tuple[str, ...] = ()
+    shapes: dict[str, list[int | None]] = field(default_factory=dict)

@@ -1,0 +1,177 @@
+"""Move values by about as much as rounding could, to measure how far that moves a model's outputs.
+
+Op names of both TensorFlow and ONNX appear in the tables. docs/verdict.md gives the rule.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+
+import numpy as np
+
+from xrt.core.tensors import Array, dtype_name, float_format, is_float
+
+
+def names(text: str) -> frozenset[str]:
+    return frozenset(text.split())
+
+
+# These copy or choose values and round nothing. Moving their results would break `x == max(x)`.
+EXACT = names("""
+    Abs BatchToSpaceND BroadcastTo Ceil Clip ClipByValue Compress Concat ConcatV2 Const Constant ConstantOfShape
+    DepthToSpace Dropout EnsureShape Expand ExpandDims Fill Flatten Floor Gather GatherElements GatherND GatherNd
+    GatherV2 GlobalMaxPool Identity IdentityN Max MaxPool MaxPool3D MaxPoolV2 Maximum Merge Min Minimum MirrorPad
+    Neg OneHot Pack Pad PadV2 PlaceholderWithDefault ReduceMax ReduceMin Relu Relu6 Reshape ResizeNearestNeighbor
+    ReverseSequence ReverseV2 Roll Round Select SelectV2 Sign Slice Snapshot SpaceToBatchND SpaceToDepth Split SplitV
+    Squeeze StopGradient StridedSlice Switch TensorListGetItem TensorListStack Tile TopK TopKV2 Transpose Trilu
+    Unpack Unsqueeze Where ZerosLike While StatelessWhile StatelessIf Case StatelessCase CheckNumerics
+""")
+# Runtimes approximate these to an absolute, not a relative, accuracy.
+APPROXIMATED = names("Sigmoid Tanh Erf Erfc Softplus Elu Selu Celu LogSoftmax Log1p Expm1 Sin Cos Gelu Mish")
+# One op that stands for many roundings of values as large as its largest result.
+COMPOSITE = names("LSTM GRU RNN Loop Scan If Graph BlockLSTM BlockLSTMV2 LSTMBlockCell GRUBlockCell DFT STFT")
+COMPOSITE |= names("Betainc Igamma Igammac Cholesky MatrixInverse MatrixSolve MatrixDeterminant Svd Qr Det")
+COMPOSITE |= names("LayerNormalization InstanceNormalization GroupNormalization")
+COMPOSITE_STEPS = 4
+SUMS = names("""
+    Sum Mean Prod AvgPool AvgPool3D EuclideanNorm ReduceSum ReduceMean ReduceSumSquare ReduceL1 ReduceL2 ReduceProd
+    GlobalAveragePool AveragePool SegmentSum SegmentMean UnsortedSegmentSum
+""")
+RUNNING_SUMS = names("Cumsum CumSum Cumprod")
+PRODUCTS = names("MatMul BatchMatMul BatchMatMulV2 BatchMatMulV3 Gemm Einsum")
+CONVOLUTIONS = names("Conv2D Conv3D DepthwiseConv2dNative Conv ConvTranspose Conv2DBackpropInput Conv3DBackpropInputV2")
+INTERPOLATIONS = names("ResizeBilinear ResizeBicubic ResizeArea ScaleAndTranslate CropAndResize Resize")
+# Their integer results may honestly differ where the operand ties.
+RANKINGS = names("ArgMax ArgMin TopK TopKV2")
+
+# Drawing fresh numbers for every activation would cost more than running the model, so a pool is reused.
+# Its size is prime, so that it never lines up with a tensor's rows.
+_POOL_SIZE = 262_139
+# A move takes eight passes, which are faster over a block that stays in the CPU's cache.
+_BLOCK = 2**15
+
+
+def product_depth(op: str, operands: Sequence[Array], result: Array) -> float:
+    """How many terms are summed into each element of a matrix product or convolution."""
+    if len(operands) < 2 or not result.size:
+        return 1.0
+    if op in CONVOLUTIONS:
+        kernel = operands[1]
+        outputs = kernel.shape[0] if op.startswith("Conv") and not op[4:5].isdigit() else result.shape[-1]
+        if op in ("Conv2D", "Conv3D"):  # the result may have its channels first
+            outputs = kernel.shape[-1]
+        return max(1.0, kernel.size / max(outputs, 1))
+    left, right = operands[0], operands[1]
+    if op == "Einsum" or left.ndim < 2 or right.ndim < 2:
+        return max(1.0, math.sqrt(left.size * right.size / result.size))
+    return max(1.0, left.shape[-1] * left.shape[-2] / result.shape[-2])
+
+
+class Jitter:
+    """One probe's moves. Probes 2k and 2k + 1 move in opposite directions, so a near tie always flips in one.
+
+    `unit` measures in a coarser type than the model's own: float16 (which is also TF32's step), bfloat16 or int8.
+    """
+
+    def __init__(self, seed: int, units: float, every_op: bool, unit: str | None = None) -> None:
+        self.every_op = every_op
+        self._quantised = unit == "int8"
+        self._epsilon = float_format(unit)[0] if unit and not self._quantised else 0.0
+        self._rng = np.random.default_rng(seed // 2 if every_op else seed)
+        signs = self._rng.integers(0, 2, _POOL_SIZE, dtype=np.int8) * 2 - 1
+        sizes = self._rng.uniform(0.5, 1.5, _POOL_SIZE) if every_op else 1.0
+        pool = (signs * sizes * units * (-1 if seed % 2 else 1)).astype(np.float32)
+        self._pool = np.concatenate([pool, pool[:_BLOCK]])  # so that no block has to wrap round
+
+    def value(self, array: Array) -> Array:
+        """A weight or an input, moved by its own float step. Whole numbers stay put."""
+        if not is_float(dtype_name(array)):
+            return array
+        return self._quantise(array) if self._quantised and array.ndim > 1 else self._move(array)
+
+    def tie(self, array: Array) -> Array:
+        """The operand of a ranking, moved so that equal elements come apart."""
+        if not is_float(dtype_name(array)):
+            return array
+        smallest = float_format(dtype_name(array))[1] * 1024
+        return self._move(array, absolute=smallest, keep_whole=False)
+
+    def result(self, op: str, operands: Sequence[Array], array: Array) -> Array:
+        dtype = dtype_name(array)
+        if op in EXACT or not array.size:
+            return array
+        if dtype.startswith("complex"):
+            unit = float_format(dtype)[0] * _largest(array)
+            return (array + unit * (self._draw(array.shape) + 1j * self._draw(array.shape))).astype(array.dtype)
+        if not is_float(dtype):
+            return array
+        epsilon = max(float_format(dtype)[0], self._epsilon)
+        if self._quantised and (op in PRODUCTS or op in CONVOLUTIONS or op in APPROXIMATED):
+            return self._quantise(array)
+        if op in APPROXIMATED:
+            return self._move(array, absolute=epsilon, keep_whole=False)
+        # Without stored statistics, a fused batch norm computes its own, as Keras 2's layer norm has it do.
+        if op in COMPOSITE or (op.startswith("FusedBatchNorm") and len(operands) > 3 and not operands[3].size):
+            return self._move(array, absolute=COMPOSITE_STEPS * epsilon * _largest(array), keep_whole=False)
+        if op in INTERPOLATIONS:
+            # The sampling position is a float, so its error grows with the side.
+            side = max((*array.shape[1:], *operands[0].shape[1:], 16))
+            return self._move(array, absolute=epsilon * _largest(array) * side / 16, keep_whole=False)
+        if dtype != "float32" or self._epsilon:
+            return self._move(array)  # narrower types accumulate in float32
+        if op in SUMS:
+            exact = _is_whole(operands[0], epsilon).all()
+            return self._move(array, steps=math.sqrt(max(operands[0].size / array.size, 1)), keep_whole=bool(exact))
+        if op in RUNNING_SUMS:
+            return self._move(array, steps=math.sqrt(max(array.shape)))
+        if op in PRODUCTS or op in CONVOLUTIONS:
+            return self._move(array, steps=max(1.0, math.sqrt(product_depth(op, operands, array)) / 8))
+        return self._move(array)
+
+    def _quantise(self, array: Array) -> Array:
+        """Rounding to 255 levels errs by a step over root 12, and a tensor is rounded going in and coming out."""
+        return self._move(array, absolute=2 * _largest(array) / 255 / math.sqrt(6), keep_whole=False)
+
+    def _draw(self, shape: tuple[int, ...]) -> Array:
+        return np.resize(np.roll(self._pool[:_POOL_SIZE], int(self._rng.integers(_POOL_SIZE))), shape)
+
+    def _move(self, array: Array, steps: float = 1.0, absolute: float = 0.0, keep_whole: bool = True) -> Array:
+        dtype = dtype_name(array)
+        epsilon = max(float_format(dtype)[0], self._epsilon)
+        given, moved = array.reshape(-1), np.empty(array.size, array.dtype)
+        start = int(self._rng.integers(_POOL_SIZE))
+        with np.errstate(all="ignore"):
+            for at in range(0, array.size, _BLOCK):
+                block, out = given[at : at + _BLOCK], moved[at : at + _BLOCK]
+                values = block if dtype in ("float32", "float64") else block.astype(np.float32)
+                moves = _binade(values)
+                moves *= epsilon * steps
+                if absolute:
+                    np.maximum(moves, absolute, out=moves)
+                if keep_whole:
+                    moves *= ~_is_whole(values, epsilon)
+                moves *= self._pool[(start + at) % _POOL_SIZE :][: block.size]
+                moves += values
+                out[:] = moves
+                if not (finite := np.isfinite(out)).all():
+                    np.copyto(out, block, where=~finite)
+        return moved.reshape(array.shape)
+
+
+def _binade(values: Array) -> Array:
+    """The power of two at or below each magnitude, by masking all but the exponent bits."""
+    if values.dtype == np.float64:
+        return (values.view(np.uint64) & np.uint64(0x7FF << 52)).view(np.float64)
+    return (values.view(np.uint32) & np.uint32(0xFF << 23)).view(np.float32)
+
+
+def _is_whole(values: Array, epsilon: float) -> Array:
+    whole = np.asarray(values == np.rint(values))
+    # Every large float is whole, but only by accident.
+    return whole & (np.abs(values) <= 2 / epsilon) if whole.any() else whole
+
+
+def _largest(array: Array) -> float:
+    sizes = np.abs(array)
+    return float(sizes[np.isfinite(sizes)].max(initial=0))

@@ -1,0 +1,242 @@
+"""Start worker processes and talk to them. A crash or a time-out comes back as `Stopped`."""
+
+from __future__ import annotations
+
+import contextlib
+import json
+import os
+import queue
+import shutil
+import signal
+import subprocess
+import sys
+import tempfile
+import threading
+from collections.abc import Mapping
+from pathlib import Path
+from typing import IO, Any, Self
+
+from xrt.core.errors import Stopped, UsageError, WorkerBug
+from xrt.workers.wire import decode, encode
+
+_MAIN = Path(__file__).with_name("main.py")
+# Importing TensorFlow from a cold disk can take minutes, and is not what --timeout is about.
+START_SECONDS = 600.0
+_QUIET = {"TF_CPP_MIN_LOG_LEVEL": "1", "RUST_BACKTRACE": "0", "KERAS_BACKEND": "tensorflow", "PYTHONWARNINGS": "ignore"}
+_QUIET["ORT_DISABLE_TELEMETRY"] = "1"
+_LOG_TAIL_BYTES = 16000
+
+
+class Worker:
+    """One process, started on first use and again after it dies. `setup` is its first request each time."""
+
+    def __init__(
+        self, name: str, folder: Path, python: str, env: Mapping[str, str], setup: tuple[str, dict[str, Any]] | None
+    ) -> None:
+        self.name = name
+        self.log = folder / "log"
+        # Handles from an earlier process are void, so callers compare this with the one they loaded under.
+        self.generation = 0
+        self._folder, self._python, self._env, self._setup = folder, python, env, setup
+        self._process: subprocess.Popen[bytes] | None = None
+        self._replies: queue.SimpleQueue[bytes] = queue.SimpleQueue()
+        self._requests: queue.SimpleQueue[bytes] = queue.SimpleQueue()
+        self._ready = self._closed = False
+        # Held by a caller whose requests must all reach the same process.
+        self.lock = threading.RLock()
+
+    def start(self) -> Self:
+        """Start without waiting, so that the worker's imports overlap other work."""
+        with self.lock:
+            if self._closed:
+                raise Stopped("crashed", "the check was interrupted")
+            if self._process is None:
+                self._spawn()
+        return self
+
+    def ready(self) -> int:
+        """Wait until the worker can take requests, and return its generation."""
+        with self.lock:
+            if self._process and self._ready and self._process.poll() is not None:
+                self.stop()  # it died while idle, which is no result of any request
+            self.start()
+            if not self._ready:
+                try:
+                    if self._setup:
+                        self._receive(START_SECONDS)
+                except (Stopped, OSError):
+                    self.stop()
+                    raise
+                self._ready = True
+            return self.generation
+
+    def request(self, do: str, timeout: float, **arguments: Any) -> Any:
+        with self.lock:
+            self.ready()
+            self._send(do, arguments)
+            return self._receive(timeout)
+
+    def notify(self, do: str, **arguments: Any) -> None:
+        """A request with no arrays and no reply."""
+        if self._process:
+            self._write({"do": do, "arguments": arguments, "quiet": True})
+
+    def stop(self) -> None:
+        process, self._process, self._ready = self._process, None, False
+        if process:
+            process.kill()
+            process.wait()
+            self._requests.put(b"")
+
+    def kill(self) -> None:
+        self._closed = True
+        if process := self._process:
+            process.kill()
+
+    def close(self) -> None:
+        self.kill()
+        self.stop()
+
+    def _spawn(self) -> None:
+        self.generation += 1
+        self._requests, self._replies = queue.SimpleQueue(), queue.SimpleQueue()
+        with self.log.open("ab") as log:
+            self._process = subprocess.Popen(
+                [self._python, str(_MAIN), str(self._folder)],
+                stdin=subprocess.PIPE,
+                stdout=subprocess.PIPE,
+                stderr=log,
+                env={**os.environ, **_QUIET, **self._env},
+            )
+        threading.Thread(target=_relay, args=(self._process.stdout, self._replies), daemon=True).start()
+        threading.Thread(target=_feed, args=(self._process.stdin, self._requests), daemon=True).start()
+        try:
+            if self._setup:
+                self._send(*self._setup)
+        except OSError:
+            self.stop()  # or its first reply would be awaited for ever
+            raise
+
+    def _send(self, do: str, arguments: dict[str, Any]) -> None:
+        with (self._folder / "request").open("wb") as file:
+            packed = encode(arguments, file)
+        # A shared worker outlives its caller's changes of directory, and relative paths must mean the same to both.
+        self._write({"do": do, "arguments": packed, "directory": _directory()})
+
+    def _write(self, message: dict[str, Any]) -> None:
+        self._requests.put(json.dumps(message).encode() + b"\n")
+
+    def _receive(self, timeout: float) -> Any:
+        process = self._process
+        try:
+            line = self._replies.get(timeout=min(timeout, threading.TIMEOUT_MAX))
+        except queue.Empty:
+            self.stop()
+            raise Stopped("timeout", f"no answer within {timeout:.3g} s") from None
+        except BaseException:
+            self.stop()  # an interrupt; the late reply must not be taken for the next request's
+            raise
+        if not line.endswith(b"\n"):
+            code = process.wait() if process else 0
+            self.stop()
+            raise Stopped("crashed", self._obituary(code))
+        reply = json.loads(line)
+        if "error" in reply:
+            raise _exception(reply["error"])
+        with (self._folder / "reply").open("rb") as file:
+            return decode(reply["result"], file)
+
+    def _obituary(self, code: int) -> str:
+        if code == -getattr(signal, "SIGKILL", 9):
+            return "its process was killed (SIGKILL), perhaps for lack of memory"
+        how = signal.Signals(-code).name if -code in signal.valid_signals() else f"exit code {code}"
+        lines = self.log.read_bytes()[-_LOG_TAIL_BYTES:].decode(errors="replace").splitlines()
+        telling = [i for i, line in enumerate(lines) if "panicked at" in line or line.startswith("F0") or " F " in line]
+        last = " ".join(lines[telling[0] : telling[0] + 2]) if telling else ""
+        return f"its process died ({how})" + (f": {last[:300]}" if last else "")
+
+
+def _directory() -> str | None:
+    with contextlib.suppress(OSError):  # it may have been deleted
+        return os.getcwd()
+    return None
+
+
+def _feed(stream: IO[bytes], requests: queue.SimpleQueue[bytes]) -> None:
+    """In a thread, because a frozen worker reads nothing, and a full pipe must not outlast the time-out."""
+    with contextlib.suppress(OSError), stream:  # a dead worker shows itself as the end of its replies
+        while line := requests.get():
+            stream.write(line)
+            stream.flush()
+
+
+def _relay(stream: IO[bytes], replies: queue.SimpleQueue[bytes]) -> None:
+    with stream:
+        for line in stream:
+            replies.put(line)
+    replies.put(b"")
+
+
+def _exception(error: dict[str, Any]) -> Exception:
+    if error["status"] == "usage":
+        return UsageError(error["message"], error["hint"])
+    if error["status"] == "system":
+        return OSError(error["errno"], error["message"])
+    return WorkerBug(error["message"]) if error["status"] == "bug" else Stopped(error["status"], error["message"])
+
+
+class Workers:
+    """The worker processes of a check. Pass one to several checks, one at a time, to import TensorFlow only once."""
+
+    def __init__(self) -> None:
+        self.folder = Path(tempfile.mkdtemp(prefix="xrt-"))
+        self._workers: dict[str, Worker] = {}
+        self._lock = threading.Lock()
+
+    def get(self, name: str, python: str | None = None, env: Mapping[str, str] | None = None) -> Worker:
+        return self._find(name, python, env or {}, None)
+
+    def tensorflow(
+        self, python: str | None = None, plugins: tuple[str, ...] = (), accelerators: bool = False
+    ) -> Worker:
+        """The one TensorFlow worker for an interpreter, a set of plugins and a view of the devices."""
+        name = "tensorflow" + ("-plugin" if plugins else "-devices" if accelerators else "")
+        setup = {"plugins": list(plugins), "accelerators": accelerators or bool(plugins)}
+        return self._find(name, python, {}, ("sources.tensorflow.start.begin", setup))
+
+    def _find(
+        self, name: str, python: str | None, env: Mapping[str, str], setup: tuple[str, dict[str, Any]] | None
+    ) -> Worker:
+        key = json.dumps([name, python, env, setup])
+        with self._lock:
+            if key not in self._workers:
+                folder = Path(tempfile.mkdtemp(prefix=f"{name}-", dir=self.folder))
+                self._workers[key] = Worker(name, folder, python or sys.executable, env, setup)
+            return self._workers[key]
+
+    def move_logs(self, destination: Path) -> None:
+        """Hand what the libraries printed since the last call to a run folder."""
+        for worker in self._workers.values():
+            if worker.log.exists() and worker.log.stat().st_size:
+                destination.mkdir(exist_ok=True)
+                with (destination / f"{worker.name}.log").open("ab") as file:
+                    file.write(worker.log.read_bytes())
+                os.truncate(worker.log, 0)
+
+    def interrupt(self) -> None:
+        """Stop every process, so that threads waiting on them return."""
+        for worker in list(self._workers.values()):
+            worker.kill()  # all first, as each takes a while to give its memory back
+        for worker in list(self._workers.values()):
+            worker.close()
+        self._workers.clear()
+
+    def close(self) -> None:
+        self.interrupt()
+        shutil.rmtree(self.folder, ignore_errors=True)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()

@@ -1,0 +1,123 @@
+"""Watchers of a stepped run: a survey of what each op saw, and taps of every result."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from xrt.core.tensors import Array, dtype_name, float_format, is_float, is_integer
+from xrt.workers.jitter import CONVOLUTIONS, PRODUCTS, RANKINGS, names, product_depth
+
+if TYPE_CHECKING:
+    from xrt.workers.stepping import Step, Stepper
+
+# Ops that act differently on each side of a threshold.
+GATES = names("Relu Relu6 LeakyRelu Elu Selu Celu PRelu Clip ClipByValue Maximum Minimum Max Min HardSigmoid")
+LOOKUPS = names("Gather GatherV2")
+_WATCHED = GATES | LOOKUPS | RANKINGS
+# A tensor's noise is pooled over its elements, so one probe would do for a large one; a scalar needs more.
+TAP_PROBES = 2
+# Recording a long loop's every pass would cost more than it could tell.
+MAX_TAPPED_STEPS = 20_000
+
+
+class Survey:
+    """What coverage and the case budget need: arithmetic done, and the operands that gates and tables saw."""
+
+    def __init__(self, stepper: Stepper) -> None:
+        self._stepper = stepper
+        self._work = 0.0
+        self._elements = 0
+        self._steps = 0
+        self._gates: dict[str, list[Array]] = {}
+        self._truths: dict[str, list[bool]] = {}
+        self._rows: dict[str, Array] = {}
+        self._silent: dict[str, bool] = {}
+        self._ranked: dict[str, tuple[int, ...]] = {}
+
+    def watch(self, step: Step, operands: Sequence[Any], results: Sequence[Any]) -> None:
+        result = self._stepper.array(results[0]) if results else None
+        self._steps += 1
+        if result is None or not result.size:
+            return
+        self._elements += result.size
+        key = step.attrs.get("$origin", step.name)
+        if result.dtype == bool:
+            seen = self._truths.get(key, [False, False])
+            self._truths[key] = [seen[0] or not result.all(), seen[1] or bool(result.any())]
+        if step.op not in PRODUCTS and step.op not in CONVOLUTIONS and step.op not in _WATCHED:
+            return
+        arrays = [array for array in map(self._stepper.array, operands) if array is not None]
+        if step.op in GATES:
+            self._gate(key, max(arrays, key=np.size))
+        elif step.op in RANKINGS:
+            self._ranked[key] = arrays[0].shape
+        elif step.op in LOOKUPS:
+            if step.inputs[0] in self._stepper.constants and is_integer(dtype_name(arrays[1])):
+                self._rows[key] = np.union1d(self._rows.get(key, arrays[1].ravel()), arrays[1])
+        else:
+            self._work += result.size * product_depth(step.op, arrays, result)
+            self._silent[key] = self._silent.get(key, True) and not result.any()
+
+    def _gate(self, key: str, operand: Array) -> None:
+        if not is_float(dtype_name(operand)):
+            return
+        axis = self._stepper.channel_axis if operand.ndim > 3 else -1
+        values = np.moveaxis(np.atleast_2d(operand), axis, -1)
+        values = values.reshape(-1, values.shape[-1]).astype(np.float32, copy=False)
+        low, high = values.min(0), values.max(0)
+        if (seen := self._gates.get(key)) and seen[0].shape == low.shape:
+            low, high = np.fmin(low, seen[0]), np.fmax(high, seen[1])
+        self._gates[key] = [low, high]
+
+    def result(self) -> dict[str, Any]:
+        return {
+            "work": self._work,
+            "elements": self._elements,
+            "steps": self._steps,
+            "gates": self._gates,
+            "truths": self._truths,
+            "rows": self._rows,
+            "silent": self._silent,
+            "ranked": self._ranked,
+        }
+
+
+class Taps:
+    def __init__(self, stepper: Stepper) -> None:
+        self._stepper = stepper
+        self._steps: list[dict[str, Any]] = []
+        self._values: dict[str, Array] = {}
+        self._noise: dict[str, float] = {}
+
+    def record(self, step: Step, _: Sequence[Any], results: Sequence[Any]) -> None:
+        inner = "$origin" in step.attrs
+        if inner and len(self._steps) > MAX_TAPPED_STEPS:
+            return
+        if step.bodies and len(self._steps) <= MAX_TAPPED_STEPS:
+            return  # its passes were recorded, and they end in its outputs
+        origin = step.attrs.get("$origin", step.name)
+        self._steps.append(
+            {"name": step.name, "op": step.op, "inputs": step.inputs, "outputs": step.outputs, "origin": origin}
+        )
+        for name, array in zip(step.outputs, map(self._stepper.array, results)):
+            if array is not None and name:
+                self._values[name] = array
+
+    def measure(self, step: Step, results: Sequence[Any], units: float) -> None:
+        for name, moved in zip(step.outputs, map(self._stepper.array, results)):
+            value = self._values.get(name)
+            if moved is None or value is None or moved.shape != value.shape or not is_float(dtype_name(value)):
+                continue
+            wide = np.float64 if value.dtype == np.float64 else np.float32
+            with np.errstate(all="ignore"):
+                change = np.abs(np.atleast_1d(moved).astype(wide, copy=False) - value.astype(wide, copy=False))
+                # What an element's own float step explains is left out, or one huge element would hide the rest.
+                change -= np.abs(value).astype(wide, copy=False) * (2 * units * float_format(dtype_name(value))[0])
+                excess = float(change.max(initial=0, where=np.isfinite(change))) / units
+            self._noise[name] = max(self._noise.get(name, 0.0), excess)
+
+    def result(self) -> dict[str, Any]:
+        return {"steps": self._steps, "values": self._values, "noise": self._noise}

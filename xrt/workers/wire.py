@@ -1,0 +1,48 @@
+"""Carry typed values between processes as JSON, with their arrays in a file beside it.
+
+Every container travels as a list that starts with its type, so no name in a model can be taken for one.
+"""
+
+from __future__ import annotations
+
+import dataclasses
+import importlib
+from collections.abc import Mapping
+from typing import Any, BinaryIO
+
+import numpy as np
+
+from xrt.core.tensors import read_tensor, write_tensor
+
+_SEQUENCES = {"list": list, "tuple": tuple}
+
+
+def encode(value: Any, file: BinaryIO) -> Any:
+    if isinstance(value, np.ndarray):
+        return ["array", file.tell(), write_tensor(file, value)]
+    if isinstance(value, np.generic):
+        return value.item()
+    if isinstance(value, Mapping):
+        return ["dict", {key: encode(item, file) for key, item in value.items()}]
+    if isinstance(value, (list, tuple)):
+        return ["list" if isinstance(value, list) else "tuple", [encode(item, file) for item in value]]
+    if dataclasses.is_dataclass(value):
+        fields = {field.name: encode(getattr(value, field.name), file) for field in dataclasses.fields(value)}
+        return [f"{type(value).__module__}:{type(value).__name__}", fields]
+    return value
+
+
+def decode(value: Any, file: BinaryIO) -> Any:
+    if not isinstance(value, list):
+        return value
+    kind, content = value[:2]
+    if kind == "array":
+        file.seek(content)
+        return read_tensor(file, value[2])
+    if kind in _SEQUENCES:
+        return _SEQUENCES[kind](decode(item, file) for item in content)
+    fields = {key: decode(item, file) for key, item in content.items()}
+    if kind == "dict":
+        return fields
+    module, name = kind.split(":")
+    return getattr(importlib.import_module(module), name)(**fields)
