@@ -22,8 +22,8 @@ from xrt.diagnose.taps import opened, tap
 from xrt.diagnose.trail import layer_near, layer_of, place, trail
 from xrt.diagnose.witnesses import REFERENCE, Hearing
 from xrt.formats.onnx.cut import cut
-from xrt.formats.onnx.model import all_nodes
 from xrt.formats.onnx.unroll import origin
+from xrt.formats.onnx.walk import all_nodes
 from xrt.graphs.align import Taps
 from xrt.graphs.graph import Node
 from xrt.judge.acquit import subject_feeds

@@ -12,8 +12,9 @@ import onnx
 from onnx import helper, numpy_helper
 
 from xrt.core.tensors import Array, Tensors, dtype_name, is_float, is_integer
-from xrt.formats.onnx.model import OnnxModel, all_graphs
+from xrt.formats.onnx.model import OnnxModel
 from xrt.formats.onnx.unroll import origin
+from xrt.formats.onnx.walk import all_graphs
 from xrt.graphs.graph import Node
 from xrt.judge.weights import layouts
 

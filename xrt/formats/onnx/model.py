@@ -6,7 +6,7 @@ import functools
 import graphlib
 import itertools
 import shutil
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
@@ -18,6 +18,7 @@ from onnx import helper, numpy_helper
 from xrt.core.cases import Port
 from xrt.core.errors import UsageError
 from xrt.core.tensors import STRING, Array, as_strings, dtype_name
+from xrt.formats.onnx.walk import all_graphs, all_nodes, all_tensors, reads, subgraphs
 from xrt.graphs.graph import Constant, Graph, Node
 from xrt.storage.folder import ENTRIES, MANIFEST
 
@@ -30,40 +31,6 @@ _counter = itertools.count()
 
 class Unreadable(Exception):
     """The file is no ONNX model. The text completes a sentence that starts with its name."""
-
-
-def subgraphs(node: onnx.NodeProto) -> Iterator[tuple[str, onnx.GraphProto]]:
-    for attribute in node.attribute:
-        if attribute.HasField("g"):
-            yield attribute.name, attribute.g
-
-
-def all_graphs(graph: onnx.GraphProto) -> Iterator[onnx.GraphProto]:
-    yield graph
-    for node in graph.node:
-        for _, inner in subgraphs(node):
-            yield from all_graphs(inner)
-
-
-def all_nodes(graph: onnx.GraphProto) -> Iterator[onnx.NodeProto]:
-    return (node for inner in all_graphs(graph) for node in inner.node)
-
-
-def all_tensors(graph: onnx.GraphProto) -> Iterator[onnx.TensorProto]:
-    for inner in all_graphs(graph):
-        yield from inner.initializer
-        yield from (a.t for node in inner.node for a in node.attribute if a.HasField("t"))
-
-
-def reads(node: onnx.NodeProto) -> list[str]:
-    """A node's operands, then the outer tensors that its subgraphs read."""
-    captured: list[str] = []
-    for _, graph in subgraphs(node):
-        local = {v.name for v in graph.input} | {t.name for t in graph.initializer}
-        local.update(name for inner in graph.node for name in inner.output)
-        read = [name for inner in graph.node for name in reads(inner)] + [v.name for v in graph.output]
-        captured += [name for name in read if name and name not in local]
-    return [*node.input, *dict.fromkeys(captured)]
 
 
 def location(tensor: onnx.TensorProto) -> str | None:

@@ -16,6 +16,7 @@ from onnx import helper, numpy_helper
 
 from xrt.core.errors import Stopped
 from xrt.core.tensors import STRING, as_strings, dtype_name
+from xrt.formats.onnx.walk import reads, subgraphs
 from xrt.workers.stepping import Step, Stepper
 
 _FLOATS = (onnx.TensorProto.FLOAT, onnx.TensorProto.FLOAT16, onnx.TensorProto.BFLOAT16)
@@ -47,21 +48,6 @@ class _Initializers(Mapping[str, Any]):
         return len(self._tensors)
 
 
-def _subgraphs(node: onnx.NodeProto) -> list[onnx.GraphProto]:
-    return [a.g for a in node.attribute if a.HasField("g")] + [g for a in node.attribute for g in a.graphs]
-
-
-def _captured(node: onnx.NodeProto) -> list[str]:
-    """Outer tensors that a node's subgraphs read."""
-    found: list[str] = []
-    for graph in _subgraphs(node):
-        local = {v.name for v in graph.input} | {t.name for t in graph.initializer}
-        local |= {name for inner in graph.node for name in inner.output}
-        read = [name for inner in graph.node for name in [*inner.input, *_captured(inner)]]
-        found += [name for name in read + [v.name for v in graph.output] if name and name not in local]
-    return list(dict.fromkeys(found))
-
-
 def _widen_tensor(tensor: onnx.TensorProto) -> None:
     if tensor.data_type in _FLOATS:
         tensor.CopyFrom(numpy_helper.from_array(numpy_helper.to_array(tensor).astype(np.float64), tensor.name))
@@ -76,7 +62,7 @@ def _widen(node: onnx.NodeProto) -> None:
             attribute.i = onnx.TensorProto.DOUBLE
         elif attribute.HasField("t"):
             _widen_tensor(attribute.t)
-    for graph in _subgraphs(node):
+    for _, graph in subgraphs(node):
         for inner in graph.node:
             _widen(inner)
         for tensor in graph.initializer:
@@ -116,8 +102,7 @@ class OnnxSteps(Stepper):
         for node in self._model.graph.node:
             if options.get("float64"):
                 _widen(node)
-            inputs = [*node.input, *_captured(node)]
-            steps.append(Step(node.name, node.op_type, inputs, list(node.output), {"node": node}))
+            steps.append(Step(node.name, node.op_type, reads(node), list(node.output), {"node": node}))
         super().__init__(steps, _Initializers(self._model.graph, os.path.dirname(path)), options)
 
     def is_unordered(self, step: Step) -> bool:
@@ -130,7 +115,7 @@ class OnnxSteps(Stepper):
         if self._exact and step.op in _INTEGER_PRODUCTS:
             operands = _unsigned(operands, *_INTEGER_PRODUCTS[step.op])
             node.input[:] = ["" if operand is None else "given" for operand in operands]
-        if not _subgraphs(node):
+        if not any(subgraphs(node)):
             names = node.input[:] = [f"in{i}" if name else "" for i, name in enumerate(node.input)]
             node.output[:] = [f"out{i}" if name else "" for i, name in enumerate(node.output)]
             node.name = ""

@@ -10,7 +10,8 @@ import onnx
 from onnx import helper, numpy_helper
 
 from xrt.core.tensors import Array
-from xrt.formats.onnx.model import OnnxModel, all_graphs, attribute_value, subgraphs
+from xrt.formats.onnx.model import OnnxModel, attribute_value
+from xrt.formats.onnx.walk import all_graphs, subgraphs
 
 # Past this, stepping through the copies would take longer than a diagnosis has.
 MAX_NODES = 4000

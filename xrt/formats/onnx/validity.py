@@ -9,7 +9,8 @@ import numpy as np
 import onnx
 
 from xrt.core.tensors import is_float
-from xrt.formats.onnx.model import OnnxModel, all_nodes
+from xrt.formats.onnx.model import OnnxModel
+from xrt.formats.onnx.walk import all_nodes
 from xrt.graphs.graph import Graph
 
 _STANDARD_DOMAINS = ("", "ai.onnx", "ai.onnx.ml", "ai.onnx.preview.training")

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import os
 from collections import Counter
-from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
@@ -13,24 +12,13 @@ import onnx
 from onnx import helper, numpy_helper
 
 from xrt.core.tensors import Array
+from xrt.formats.onnx.walk import all_graphs, all_nodes
 
 # A protobuf cannot reach 2 GiB; the margin is for the graph itself.
 EXTERNAL_ABOVE_BYTES = 2**31 - 2**26
 # tract maps external data, and this is the granularity that every platform accepts.
 _ALIGNMENT = 65536
 _COPIERS = 2
-
-
-def all_nodes(graph: onnx.GraphProto) -> Iterator[onnx.NodeProto]:
-    for node in graph.node:
-        yield node
-        for attribute in node.attribute:
-            if attribute.HasField("g"):
-                yield from all_nodes(attribute.g)
-
-
-def all_graphs(graph: onnx.GraphProto) -> list[onnx.GraphProto]:
-    return [graph, *(a.g for node in all_nodes(graph) for a in node.attribute if a.HasField("g"))]
 
 
 def count_readers(graph: onnx.GraphProto) -> Counter[str]:

@@ -12,8 +12,9 @@ from typing import Any
 import onnx
 import tensorflow as tf
 
-from xrt.formats.onnx.export.attach import all_graphs, all_nodes, attributes, set_attributes
+from xrt.formats.onnx.export.attach import attributes, set_attributes
 from xrt.formats.onnx.export.mending import Converted
+from xrt.formats.onnx.walk import all_graphs, all_nodes
 
 _MARK = "onnx:"
 

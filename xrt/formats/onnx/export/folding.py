@@ -11,8 +11,9 @@ import onnx
 from onnx import helper
 
 from xrt.core.tensors import Array
-from xrt.formats.onnx.export.attach import all_nodes, attributes, count_readers
+from xrt.formats.onnx.export.attach import attributes, count_readers
 from xrt.formats.onnx.export.weights import LARGE_BYTES
+from xrt.formats.onnx.walk import all_nodes
 
 
 def _reshape(data: Array, shape: Array, allowzero: int = 0) -> Array:

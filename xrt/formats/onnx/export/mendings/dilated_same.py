@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from xrt.formats.onnx.export.attach import all_nodes, attributes, set_attributes
+from xrt.formats.onnx.export.attach import attributes, set_attributes
 from xrt.formats.onnx.export.mending import Converted, Mending
+from xrt.formats.onnx.walk import all_nodes
 
 
 def _rewrite(converted: Converted) -> bool:
