@@ -5,11 +5,11 @@ from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
     from xrt.api import CheckFailed, CheckOptions, assert_passes, check, check_many, export
+    from xrt.core.acceptance import Acceptance
     from xrt.core.environment import VERSION as __version__
     from xrt.core.errors import UsageError
     from xrt.core.options import Options
     from xrt.core.report import Culprit, ExitCode, Finding, Kind, Report, Run, Severity, Status, Verdict
-    from xrt.judge.accept import Acceptance
     from xrt.workers.launch import Workers
 
 __all__ = [

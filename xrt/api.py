@@ -12,11 +12,11 @@ from typing import Any, TypedDict, Unpack
 import numpy as np
 from numpy.typing import ArrayLike
 
+from xrt.core import acceptance
+from xrt.core.acceptance import Acceptance
 from xrt.core.errors import UsageError
 from xrt.core.options import Options, StrPath
 from xrt.core.report import ExitCode, Report
-from xrt.judge import accept
-from xrt.judge.accept import Acceptance
 from xrt.project import batch
 from xrt.project import selection as planning
 from xrt.project.config import Config, load
@@ -83,7 +83,7 @@ class CheckFailed(AssertionError):
 
 def _fields(options: Mapping[str, Any]) -> dict[str, Any]:
     for number, rule in enumerate(options.get("accepted", ()), 1):
-        accept.validate(rule, f"Accepted finding {number}")
+        acceptance.validate(rule, f"Accepted finding {number}")
     if (given := options.get("inputs")) is None:
         return {name: value for name, value in options.items() if name != "inputs"}
     cases = []

@@ -52,7 +52,7 @@ class Options:
     diagnosis_time: float = DEFAULT_DIAGNOSIS_SECONDS
     no_cache: bool = False
     trust: bool = False
-    # Known findings, from the configuration. Each has the keys of `accept.Acceptance`.
+    # Known findings, from the configuration. Each has the keys of `Acceptance`.
     accepted: Sequence[Mapping[str, Any]] = ()
 
     def __post_init__(self) -> None:

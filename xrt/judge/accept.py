@@ -3,49 +3,16 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from typing import Any, NotRequired, TypedDict
+from typing import Any
 
-from xrt.core.errors import UsageError
 from xrt.core.options import Options
 from xrt.core.report import Culprit, Finding, Kind, Report, Severity, Status, Verdict, exit_code_of, verdict_of
 from xrt.core.wording import counted, listed
 
 
-class Acceptance(TypedDict):
-    """A known finding. Every key that is given must match."""
-
-    reason: str
-    kind: str
-    culprit: NotRequired[str]
-    targets: NotRequired[Sequence[str]]
-    layer: NotRequired[str]
-    node: NotRequired[str]
-    op: NotRequired[str]
-    message: NotRequired[str]
-
-
-KEYS = tuple(Acceptance.__annotations__)
-
-
-def validate(rule: Mapping[str, Any], origin: str) -> None:
-    for key, value in rule.items():
-        if key not in KEYS:
-            raise UsageError(f"{origin} has the unknown key {key}.", f"Choose from: {', '.join(KEYS)}.")
-        texts = value if key == "targets" else [value]
-        if not (isinstance(texts, list | tuple) and texts and all(isinstance(t, str) and t.strip() for t in texts)):
-            wanted = 'a list, such as ["tract"]' if key == "targets" else "some text"
-            raise UsageError(f"{origin} has {key} = {value!r}.", f"Give {wanted}.")
-    if "reason" not in rule:
-        raise UsageError(f"{origin} gives no reason.", 'Add reason = "...", for whoever reads the report later.')
-    if "kind" not in rule or len(rule) < 3:
-        raise UsageError(f"{origin} would hide new faults too.", f"Give kind, and one of {', '.join(KEYS[2:])}.")
-    for key, choices in (("kind", list(Kind)), ("culprit", list(Culprit))):
-        if key in rule and rule[key] not in choices:
-            raise UsageError(f"{origin} has the unknown {key} {rule[key]}.", f"Choose from: {', '.join(choices)}.")
-
-
 def _matches(rule: Mapping[str, Any], finding: Finding) -> bool:
     held: dict[str, Sequence[object]] = {
+        "code": [getattr(finding, "code", None)],
         "kind": [finding.kind],
         "culprit": [finding.culprit],
         "layer": [finding.layer],
@@ -101,7 +68,7 @@ def apply(report: Report, options: Options, run: bool = True) -> Report:
     count = sum(finding.accepted is not None for finding in findings)
     for rule in options.accepted:
         if _could_occur(rule, report) and not any(_matches(rule, finding) for finding in report.findings):
-            message = f"The accepted {rule['kind']} finding no longer occurs ({rule['reason']})."
+            message = f"The accepted {rule.get('code') or rule['kind']} finding no longer occurs ({rule['reason']})."
             findings.append(_notice(report, message, "remove it from the accepted findings"))
     agreeing = [each for each in report.runs if each.status is Status.OK and each.agrees]
     failing = any(finding.severity is Severity.ERROR for finding in findings)

@@ -13,9 +13,9 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+from xrt.core import acceptance
 from xrt.core.errors import UsageError
 from xrt.core.options import parse_pairs
-from xrt.judge import accept
 from xrt.readers.text import read_text
 
 VERSION = 1
@@ -149,7 +149,7 @@ def _entries(model: Any, where: str, root: Path) -> Iterator[Entry]:
     if not isinstance(rules, list) or not all(isinstance(rule, dict) for rule in rules):
         raise UsageError(f"{where} accept is no list of tables.", "Write each under [[tool.xrt.models.accept]].")
     for number, rule in enumerate(rules, 1):
-        accept.validate(rule, f"{where}, accepted finding {number},")
+        acceptance.validate(rule, f"{where}, accepted finding {number},")
     options |= {"accepted": rules} if rules else {}
     pattern = model if isinstance(model, str) else model["path"]
     if not re.search(r"[*?[]", pattern) or os.path.exists(path):
