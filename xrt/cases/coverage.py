@@ -9,14 +9,13 @@ from typing import Any
 
 import numpy as np
 
-from xrt.cases.domains import table_rows
+from xrt.cases.domains import COMPARISONS, table_rows
 from xrt.core.report import CoverageSummary
 from xrt.core.tensors import Array
 from xrt.graphs.graph import Graph, Node
 from xrt.graphs.layers import Layers
 
 _KINKED_AT_ZERO = ("Relu", "Relu6", "LeakyRelu", "Elu", "Selu", "Celu", "PRelu")
-_ORDERINGS = ("Greater", "GreaterEqual", "Less", "LessEqual", "GreaterOrEqual", "LessOrEqual", "Equal", "NotEqual")
 # A bound this small only guards a division or a log, and no ordinary input reaches it.
 _GUARD = 1e-5
 _NAMED = 4
@@ -70,7 +69,7 @@ class Coverage:
                 for threshold in self._thresholds(node):
                     yield node, f"below {threshold:g}", bool((low < threshold).any())
                     yield node, f"above {threshold:g}", bool((high > threshold).any())
-            elif node.op in _ORDERINGS and node.name in self.truths and not self._guards_an_index(node):
+            elif node.op in COMPARISONS and node.name in self.truths and not self._guards_an_index(node):
                 yield node, "false", self.truths[node.name][0]
                 yield node, "true", self.truths[node.name][1]
 
@@ -86,55 +85,55 @@ class Coverage:
             if node and node.inputs[1] in self.graph.varying and (total := table_rows(self.graph, node)):
                 yield node, total, np.setdiff1d(np.arange(total), seen % total)
 
-    def channels(self) -> tuple[int, int]:
-        highs = [high for name, (_, high) in self.gates.items() if self._op(name) in ("Relu", "Relu6")]
-        return sum(int((high > 0).sum()) for high in highs), sum(high.size for high in highs)
-
-    def _op(self, name: str) -> str:
-        return self.graph.by_name[name].op if name in self.graph.by_name else ""
+    def _relus(self) -> dict[Node, Array]:
+        """Whether each channel of each relu has fired."""
+        nodes = [node for node in self.graph.walk() if node.op in ("Relu", "Relu6") and node.name in self.gates]
+        return {node: self.gates[node.name][1] > 0 for node in nodes}
 
     def reached(self) -> int:
         """A count that grows whenever a case shows something new."""
-        return sum(hit for _, _, hit in self.sides()) + self.channels()[0] + sum(len(r) for r in self.rows.values())
+        return int(
+            sum(hit for _, _, hit in self.sides())
+            + sum(map(np.sum, self._relus().values()))
+            + sum(map(len, self.rows.values()))
+        )
+
+    def _weighted(self) -> Iterator[tuple[Node, bool]]:
+        """Each product and convolution, and whether a case made it count towards an output."""
+        dead = [node.outputs[0] for node, fired in self._relus().items() if not fired.any()]
+        heard = set(Graph(tuple(self.graph.ancestors(self.graph.outputs, stop=dead)), (), ()).walk())
+        for node in self.graph.walk():
+            weighted = "MatMul" in node.op or "Conv" in node.op or node.op in ("Gemm", "Einsum")
+            if weighted and (node.name in self.silent or node.dtypes or node in self.graph.position):
+                yield node, node in heard and not self.silent.get(node.name, bool(self.silent))
+
+    def _marks(self, layers: Layers) -> Iterator[tuple[str, int, int, str | None]]:
+        """For each thing that is counted: its kind, how much of it was exercised, its size, and the rest in words."""
+        live: dict[str, bool] = {}
+        for node, heard in self._weighted():
+            # A layer can hold a product that feeds nothing, such as a recurrent cell's trial call.
+            layer = layers.of(node.name) or node.name
+            live[layer] = live.get(layer, False) or heard
+        for layer, heard in live.items():
+            yield "weighted layers", heard, 1, f"{layer} (it never reached an output)"
+        for fired in self._relus().values():
+            yield "channels", int(fired.sum()), fired.size, None
+        for node, total, unread in self.tables():
+            yield (
+                "table rows",
+                total - unread.size,
+                total,
+                f"{unread.size:,} rows of {layers.of(node.name) or node.name}",
+            )
+        for node, side, hit in self.sides():
+            yield "threshold sides", hit, 1, f"{layers.of(node.name) or node.name} {node.op} {side}"
 
     def summary(self, layers: Layers) -> CoverageSummary:
-        def place(node: str) -> str:
-            return layers.of(node) or node
-
-        dead = {
-            name for name, (_, high) in self.gates.items() if self._op(name) in ("Relu", "Relu6") and (high <= 0).all()
-        }
-        weighted = [
-            node
-            for node in self.graph.walk()
-            if "MatMul" in node.op or "Conv" in node.op or node.op in ("Gemm", "Einsum")
-        ]
-        dead_tensors = [name for node in self.graph.nodes if node.name in dead for name in node.outputs]
-        heard = {
-            inner.name
-            for node in self.graph.ancestors(self.graph.outputs, stop=dead_tensors)
-            for inner in Graph((node,), (), ()).walk()
-        }
-        weighted = [node for node in weighted if node.name in self.silent or node.dtypes or node in self.graph.position]
-        muted = [node for node in weighted if self.silent.get(node.name, bool(self.silent)) or node.name not in heard]
-        # A layer can hold a product that feeds nothing, such as a recurrent cell's trial call.
-        live = {place(node.name) for node in weighted if node not in muted}
-        mute = list(dict.fromkeys(place(node.name) for node in muted if place(node.name) not in live))
-        sides, tables = list(self.sides()), list(self.tables())
-        counts = {
-            "weighted layers": (len(live), len(live) + len(mute)),
-            "channels": self.channels(),
-            "threshold sides": (sum(hit for _, _, hit in sides), len(sides)),
-            "table rows": (
-                sum(total - unread.size for _, total, unread in tables),
-                sum(total for _, total, _ in tables),
-            ),
-        }
-        counts = {name: count for name, count in counts.items() if count[1]}
-        untested = [f"{layer} (it never reached an output)" for layer in mute]
-        untested += [f"{unread.size:,} rows of {place(node.name)}" for node, _, unread in tables if unread.size]
-        untested += [f"{place(node.name)} {node.op} {side}" for node, side, hit in sides if not hit]
-        untested = list(dict.fromkeys(untested))
+        marks, counts = list(self._marks(layers)), {}
+        for kind in ("weighted layers", "channels", "threshold sides", "table rows"):
+            if own := [(done, total) for name, done, total, _ in marks if name == kind]:
+                counts[kind] = (sum(done for done, _ in own), sum(total for _, total in own))
+        untested = list(dict.fromkeys(rest for _, done, total, rest in marks if rest and done < total))
         text = ", ".join(f"{done:,} of {total:,} {name}" for name, (done, total) in counts.items()) or "every op"
         if untested:
             more = f" and {len(untested) - _NAMED} more" if len(untested) > _NAMED else ""

@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
 from xrt.cases.domains import Domain
-from xrt.core.cases import Port, shape_text
+from xrt.core.cases import Port, Shape, shape_text
 from xrt.core.errors import UsageError
 from xrt.core.tensors import STRING, Array, as_strings, float_format, is_integer, numpy_dtype
 
@@ -49,34 +49,35 @@ PIXELS = Style("0..255", 255, uniform=True, whole=True, padded=True, distinct=3)
 WIDE = Style("normal x 8", 8, distinct=1)
 SMALL = Style("normal x 0.01", 0.01)
 
-Sizes = Mapping[str, tuple[int | None, ...]]
+Sizes = Mapping[str, Shape]
 
 
-def candidate_sizes(
-    ports: Sequence[Port], pinned: Sizes, hints: Mapping[str, Sequence[tuple[int, ...]]]
-) -> Iterator[Sizes]:
+def candidate_sizes(ports: Sequence[Port], pinned: Sizes, hints: Mapping[str, Sequence[Shape]]) -> list[Sizes]:
     """Ways to fill every dynamic size but the batch, likeliest first. An axis gets the same size in each input."""
-    seen = []
-    ladder: list[tuple[tuple[int, int], bool]] = [(SIZE_LADDER[0], True)]
-    ladder += [(pair, False) for pair in SIZE_LADDER + LONG_SIGNALS]
-    for pair, hinted in ladder:
+    hinted = {p.name: shape for p in ports if (shape := _hinted(p, hints[p.name]))}
+    found: list[Sizes] = []
+    for pair, known in [
+        (SIZE_LADDER[0], {**hinted, **pinned}),
+        *((pair, pinned) for pair in SIZE_LADDER + LONG_SIGNALS),
+    ]:
         symbols: dict[str, int] = {}
-        sizes = {p.name: pinned.get(p.name) or _fill(p, pair, hints[p.name] if hinted else (), symbols) for p in ports}
-        if sizes not in seen:
-            seen.append(sizes)
-            yield sizes
+        if (sizes := {p.name: known.get(p.name) or _fill(p, pair, symbols) for p in ports}) not in found:
+            found.append(sizes)
+    return found
 
 
-def _fill(
-    port: Port, pair: tuple[int, int], hints: Sequence[tuple[int, ...]], symbols: dict[str, int]
-) -> tuple[int | None, ...]:
-    shape = list(port.shape if port.shape is not None else (None, None))
+def _hinted(port: Port, hints: Sequence[Shape]) -> Shape | None:
     for hint in hints:
-        solid = [size for size in hint[1:] if size > 1]
-        if len(solid) == len(shape) - 1 and Port("", "", tuple(shape[1:])).accepts(solid):
-            return (shape[0], *solid)
+        solid = [size for size in hint[1:] if size and size > 1]
         if port.shape is None and solid:
             return (None, math.prod(solid))
+        if port.shape and port.accepts((None, *solid)):
+            return (port.shape[0], *solid)
+    return None
+
+
+def _fill(port: Port, pair: tuple[int, int], symbols: dict[str, int]) -> Shape:
+    shape = list(port.shape if port.shape is not None else (None, None))
     for axis in range(1, len(shape)):
         if shape[axis] is None:
             size = 3 if len(shape) >= 4 and axis == len(shape) - 1 and None in shape[2:-1] else pair[(axis - 1) % 2]
@@ -115,11 +116,11 @@ class Generator:
         for port in self._ports:
             domain, shape = self._domains[port.name], shapes[port.name]
             require_sane(port.name, shape)
-            if domain.kind == "mask" or (domain.padded and style.padded and len(shape) > 1):
-                key = shape if domain.kind == "mask" and len(shape) != 2 else shape[:2]
-                keep = keeps.setdefault(key, self._padding(key, style))
-                values = np.ones(shape) if domain.kind == "mask" else self._values(port, domain, shape, style, steps)
-                values = values * keep.reshape(key + (1,) * (len(shape) - len(key)))
+            if domain.kind == "mask":
+                values = keeps.setdefault(shape, self._padding(shape, style))
+            elif domain.padded and style.padded and len(shape) > 1:
+                keep = keeps.setdefault(shape[:2], self._padding(shape[:2], style))
+                values = (self._values(port, domain, shape, style, steps).T * keep.T).T
             else:
                 values = self._values(port, domain, shape, style, steps)
             with np.errstate(all="ignore"):
@@ -148,33 +149,25 @@ class Generator:
         if domain.kind == "length":
             return self._rng.integers(1, steps + 1, shape)
         if domain.kind == "index":
-            if len(shape) > 1 and style.distinct and shape[-1] > style.distinct:
-                return self._few_ids(port.name, domain, shape, style.distinct)
-            return self._ids(port.name, domain, shape)
+            return self._ids(port.name, domain, shape, style.distinct)
         if port.dtype.startswith("complex"):
             return self._floats(shape, style) + 1j * self._floats(shape, style)
-        if domain.known and (style.special != "beyond" or is_integer(port.dtype)):
-            values = self._in_range(domain, shape, style)
-        elif is_integer(port.dtype):
-            top = min(max(10, int(10 * style.scale)), np.iinfo(port.dtype).max)
-            signed = domain.low < 0 and not style.uniform and not domain.positive
-            return self._rng.integers(-top if signed else int(domain.positive), top + 1, shape)
-        else:
-            values = self._floats(shape, style)
-            if style.special == "framed" and port.name in self.frames:
-                centre, spread = self.frames[port.name]
-                values = centre + spread * values
-        return values if is_integer(port.dtype) else self._spiced(values, style, port.dtype)
+        if is_integer(port.dtype):
+            return self._in_range(domain, shape, style) if domain.known else self._integers(port, domain, shape, style)
+        if domain.known and style.special != "beyond":
+            return self._spiced(self._in_range(domain, shape, style), style, port.dtype)
+        centre, spread = self.frames.get(port.name, (0, 1)) if style.special == "framed" else (0, 1)
+        return self._spiced(centre + spread * self._floats(shape, style), style, port.dtype)
+
+    def _integers(self, port: Port, domain: Domain, shape: tuple[int, ...], style: Style) -> Array:
+        top = min(max(10, int(10 * style.scale)), np.iinfo(port.dtype).max)
+        signed = domain.low < 0 and not style.uniform and not domain.positive
+        return self._rng.integers(-top if signed else int(domain.positive), top + 1, shape)
 
     def _floats(self, shape: tuple[int, ...], style: Style) -> Array:
-        if style.uniform:
-            values = self._rng.random(shape, np.float32)
-            if (smooth := self._smooth(shape)) is not None:
-                values = 0.35 * values + 0.65 * smooth
-        else:
-            values = self._rng.standard_normal(shape, np.float32)
-            if (smooth := self._smooth(shape)) is not None:
-                values = 0.7 * values + 2.4 * (smooth - 0.5)
+        values = (self._rng.random if style.uniform else self._rng.standard_normal)(shape, np.float32)
+        if (smooth := self._smooth(shape)) is not None:
+            values = 0.35 * values + 0.65 * smooth if style.uniform else 0.7 * values + 2.4 * (smooth - 0.5)
         values = values * style.scale
         return np.rint(values) if style.whole else values
 
@@ -182,13 +175,10 @@ class Generator:
         """Patches in 0..1 for an image. White noise averages out, so every noise image looks alike to a deep model."""
         if len(shape) < 4 or sum(size >= 16 for size in shape[1:]) < 2:
             return None
-        coarse = self._rng.random(
-            [size if i == 0 or size < 16 else self._rng.integers(2, 8) for i, size in enumerate(shape)]
-        )
+        sides = [axis > 0 and size >= 16 for axis, size in enumerate(shape)]
+        coarse = self._rng.random([self._rng.integers(2, 8) if side else size for side, size in zip(sides, shape)])
         # Each image and channel gets its own brightness, which is what survives a global average.
-        coarse **= np.exp(
-            self._rng.uniform(-1, 1, [size if i == 0 or size < 16 else 1 for i, size in enumerate(shape)])
-        )
+        coarse **= np.exp(self._rng.uniform(-1, 1, np.where(sides, 1, shape)))
         picks = [np.arange(size) * have // size for size, have in zip(shape, coarse.shape)]
         return np.asarray(coarse[np.ix_(*picks)], np.float32)
 
@@ -202,9 +192,8 @@ class Generator:
         if style.stretched:  # crowd the ends, where clamps and thresholds are
             share = np.clip(1.5 * share - 0.25, 0, 1)
         if domain.whole:
-            return np.minimum(
-                np.floor(math.ceil(low) + share * (math.floor(high) - math.ceil(low) + 1)), math.floor(high)
-            )
+            low, high = math.ceil(low), math.floor(high)
+            return np.minimum(np.floor(low + share * (high - low + 1)), high)
         return np.clip(low * (1 - share) + high * share, low, high)
 
     def _spiced(self, values: Array, style: Style, dtype: str) -> Array:
@@ -212,7 +201,7 @@ class Generator:
             return np.rint(values * 2) / 2
         if style.special == "constant":
             return np.broadcast_to(
-                values[(slice(None), *[slice(0, 1)] * (values.ndim - 1))] if values.ndim else values, values.shape
+                values[tuple(slice(1 if axis else None) for axis in range(values.ndim))], values.shape
             )
         tiny = float_format(dtype)[1]
         choices = {"zeros": [0.0, -0.0, tiny, -tiny], "non-finite": [np.nan, np.inf, -np.inf]}.get(style.special or "")
@@ -223,7 +212,11 @@ class Generator:
         values.flat[0] = choices[0]
         return values
 
-    def _ids(self, name: str, domain: Domain, shape: tuple[int, ...]) -> Array:
+    def _ids(self, name: str, domain: Domain, shape: tuple[int, ...], distinct: int | None = None) -> Array:
+        if len(shape) > 1 and distinct and shape[-1] > distinct:
+            # Each row from a few ids of its own. Evenly spread ones all average alike, and a max hides the low ones.
+            own = self._ids(name, domain, (*shape[:-1], distinct))
+            return np.take_along_axis(own, self._rng.integers(distinct, size=shape), -1)
         low, high, count = int(max(domain.low, -(2**31))), int(min(domain.high, 2**31 - 1)), math.prod(shape)
         if high - low > 2**24:
             return self._rng.integers(low, high + 1, shape)
@@ -235,21 +228,14 @@ class Generator:
         self._unused[name] = unused[count:]
         return unused[:count].reshape(shape)
 
-    def _few_ids(self, name: str, domain: Domain, shape: tuple[int, ...], count: int) -> Array:
-        """Each row from `count` ids of its own. Evenly spread ones all average alike, and a max hides the low ones."""
-        own = self._ids(name, domain, (*shape[:-1], count))
-        return np.take_along_axis(own, self._rng.integers(count, size=shape), -1)
-
     def aim_ids(self, name: str, ids: Array) -> None:
         """Make the next draws of `name` start with these ids."""
         self._unused[name] = self._rng.permutation(ids)
 
     def _words(self, port: Port, domain: Domain, shape: tuple[int, ...]) -> Array:
         known = domain.values if domain.values is not None else as_strings(_PLAIN_WORDS)
-        if port.dtype == STRING and domain.origin != "your data":
-            strange = as_strings([f"unseen{i}" for i in range(max(1, known.size // 10))])
-        else:
-            strange = known[:0] if port.dtype == STRING else known.max() + 1 + np.arange(max(1, known.size // 10))
+        extra = np.arange(max(1, known.size // 10) if domain.origin != "your data" else 0)
+        strange = as_strings([f"unseen{i}" for i in extra]) if port.dtype == STRING else known.max() + 1 + extra
         pool = np.concatenate([known, strange])
         if not domain.sentences:
             return pool[self._rng.integers(pool.size, size=shape)] if shape else pool[:1].reshape(())
