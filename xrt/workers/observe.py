@@ -16,7 +16,7 @@ if TYPE_CHECKING:
 # Ops that act differently on each side of a threshold.
 GATES = names("Relu Relu6 LeakyRelu Elu Selu Celu PRelu Clip ClipByValue Maximum Minimum Max Min HardSigmoid")
 LOOKUPS = names("Gather GatherV2")
-_WATCHED = GATES | LOOKUPS | RANKINGS
+_WATCHED = GATES | LOOKUPS | RANKINGS | PRODUCTS | CONVOLUTIONS
 # A tensor's noise is pooled over its elements, so one probe would do for a large one; a scalar needs more.
 TAP_PROBES = 2
 # Recording a long loop's every pass would cost more than it could tell.
@@ -29,8 +29,7 @@ class Survey:
     def __init__(self, stepper: Stepper) -> None:
         self._stepper = stepper
         self._work = 0.0
-        self._elements = 0
-        self._steps = 0
+        self._elements = self._steps = 0
         self._gates: dict[str, list[Array]] = {}
         self._truths: dict[str, list[bool]] = {}
         self._rows: dict[str, Array] = {}
@@ -47,9 +46,10 @@ class Survey:
         if result.dtype == bool:
             seen = self._truths.get(key, [False, False])
             self._truths[key] = [seen[0] or not result.all(), seen[1] or bool(result.any())]
-        if step.op not in PRODUCTS and step.op not in CONVOLUTIONS and step.op not in _WATCHED:
-            return
-        arrays = [array for array in map(self._stepper.array, operands) if array is not None]
+        if step.op in _WATCHED:
+            self._operands(key, step, [a for a in map(self._stepper.array, operands) if a is not None], result)
+
+    def _operands(self, key: str, step: Step, arrays: Sequence[Array], result: Array) -> None:
         if step.op in GATES:
             self._gate(key, max(arrays, key=np.size))
         elif step.op in RANKINGS:
