@@ -7,63 +7,19 @@ import os
 import tempfile
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Any, TypedDict, Unpack
-
-import numpy as np
-from numpy.typing import ArrayLike
+from typing import Any, Unpack
 
 from xrt.core import acceptance
-from xrt.core.acceptance import Acceptance
 from xrt.core.errors import UsageError
+from xrt.core.keywords import CheckOptions, ExportOptions
 from xrt.core.options import Options, StrPath
 from xrt.core.report import ExitCode, Report
-from xrt.project import batch
-from xrt.project import selection as planning
+from xrt.project import batch, selection
 from xrt.project.config import Config, load
 from xrt.project.pipeline import check_model
 from xrt.sources import live
 from xrt.sources.live import KerasModel
 from xrt.workers.launch import Workers
-
-# PATH or NAME=PATH, arrays by input name, or the array for a model's only input.
-Inputs = StrPath | Mapping[str, ArrayLike] | np.ndarray
-
-
-class ExportOptions(TypedDict, total=False):
-    """The options of `xrt export`, each named as its flag."""
-
-    signature: str | None
-    from_: str | Sequence[str]
-    to: str | Sequence[str]
-    stock: bool
-    opset: int
-    python: StrPath | None
-    trust: bool
-    shape: Mapping[str, Sequence[int]]
-    strict: bool
-    timeout: float
-    out: StrPath | None
-    no_cache: bool
-
-
-class CheckOptions(ExportOptions, total=False):
-    """The options of `xrt check`, each named as its flag."""
-
-    onnx: StrPath | None
-    inputs: Inputs | Sequence[Inputs]
-    only_inputs: bool
-    on: str | Sequence[str]
-    range: Mapping[str, tuple[float, float]]
-    value: Mapping[str, Sequence[float | str]]
-    expect: Mapping[str, tuple[float, float]]
-    map: Mapping[str, str]
-    state: Mapping[str, str]
-    thorough: bool
-    atol: float | None
-    rtol: float | None
-    seed: int
-    diagnosis_time: float
-    accepted: Sequence[Acceptance]
 
 
 class CheckFailed(AssertionError):
@@ -83,7 +39,7 @@ class CheckFailed(AssertionError):
 
 def _fields(options: Mapping[str, Any]) -> dict[str, Any]:
     for number, rule in enumerate(options.get("accepted", ()), 1):
-        acceptance.validate(rule, f"Accepted finding {number}")
+        acceptance.validate(dict(rule), f"Accepted finding {number}")
     if (given := options.get("inputs")) is None:
         return {name: value for name, value in options.items() if name != "inputs"}
     cases = []
@@ -137,8 +93,8 @@ def check_many(
     One that cannot be checked raises nothing: its entry in `Report.models` has no verdict.
     """
     project = load(os.fspath(config)) if config else Config()
-    planned = planning.plan([models] if isinstance(models, str) else models, _fields(options), project)
-    return batch.check_many(planned, lambda _: None, *planning.parallelism(jobs, scheduler, project))
+    planned = selection.plan([models] if isinstance(models, str) else models, _fields(options), project)
+    return batch.check_many(planned, lambda _: None, *selection.parallelism(jobs, scheduler, project))
 
 
 def assert_passes(

@@ -4,13 +4,14 @@ import pytest
 from junitparser import JUnitXml
 from markdown_it import MarkdownIt
 
+from scripts import schema
 from tests.conftest import ROOT
 from tests.render.conftest import NAME, failing
 from tests.usage.conftest import dense
 from xrt import UsageError
 from xrt.cli import output
 from xrt.project import batch
-from xrt.render import junit, markdown, schema, view
+from xrt.render import junit, markdown, view
 
 
 def test_junit_is_green_only_for_a_pass(mixed):
@@ -50,7 +51,7 @@ def test_markdown_fits_a_comment():
 def test_the_published_schema_is_current():
     published = (ROOT / "docs/report.schema.json").read_text()
 
-    assert published == schema.render(), "Run: python -m xrt.render.schema > docs/report.schema.json"
+    assert published == schema.render(), "Run: python -m scripts.schema > docs/report.schema.json"
 
 
 def test_a_report_with_infinities_fits_the_schema(mixed):

@@ -1,7 +1,10 @@
 from pathlib import Path
 
+import pytest
+
 import xrt
 from xrt import Culprit, Finding, Kind, Report, Run, Severity, Status, Verdict
+from xrt.core import acceptance
 from xrt.core.report import ModelSummary
 from xrt.judge import accept
 
@@ -58,3 +61,10 @@ def test_the_run_folder_agrees_with_the_verdict_and_forgets_a_withdrawn_acceptan
         assert report.verdict is Verdict.PASS
         assert not any("no longer" in finding.message for finding in report.findings)
     assert run([]).verdict is Verdict.FAIL
+
+
+def test_a_rule_may_be_made_of_a_findings_own_values():
+    acceptance.validate({"kind": Kind.CRASH, "culprit": Culprit.EXPORT, "targets": ("ort",), "reason": "known"}, "It")
+
+    with pytest.raises(xrt.UsageError, match="It has the unknown culprit trakt"):
+        acceptance.validate({"code": "any", "culprit": "trakt", "reason": "known"}, "It")

@@ -3,9 +3,14 @@ import json
 from pathlib import Path
 
 import pytest
+import typer
 
 import xrt
+from scripts import keywords
+from tests.conftest import ROOT
+from xrt.cli.main import app
 from xrt.core.errors import UsageError
+from xrt.core.options import FLAGS, spelling
 from xrt.project import config
 from xrt.project import selection as planning
 
@@ -69,6 +74,16 @@ MODEL = '[[tool.xrt.models]]\npath = "good.onnx"\n'
     [
         ("[tool.xrt]\nstrikt = true", "unknown key strikt. Did you mean strict?"),
         (MODEL + "onxx = 'a'", "model 1 has the unknown key onxx. Did you mean onnx?"),
+        ("[[tool.xrt.models]]\nname = 'a'", "model 1 gives no path. Give each model its path"),
+        ("[tool.xrt]\nonnx = 'a'", "under [[tool.xrt.models]]"),
+        ("[tool.xrt]\nmodels = [3]", "model 1 is no table"),
+        ("[tool.xrt]\nno_cache = true\nno-cache = false", "has no-cache twice"),
+        ("[tool.xrt]\natol = '1'", "atol is '1'. Give a number"),
+        (MODEL + "name = '../a'", "cannot name its run folder"),
+        (MODEL + "range = { a.b = [0, 1] }", "has dots in quotation marks"),
+        (MODEL + "accept = [{ cod = 'a', reason = 'known' }]", "unknown key cod. Did you mean code?"),
+        (MODEL + "accept = [{ code = 'a', targets = 'ort', reason = 'known' }]", "Give a list"),
+        (MODEL + "accept = [{ code = 'a', reason = ' ' }]", "Give text"),
         (MODEL + "jobs = 2", "move it to [tool.xrt]"),
         ("[tool.xrt]\nstrict = 'false'", "Give true or false"),
         ("[tool.xrt]\nseed = true", "Give a whole number"),
@@ -96,11 +111,21 @@ def test_a_broken_file_without_the_section_is_left_alone(project):
     assert planned('[project\ndependencies = ["xrt"]', "good.onnx")[0].options.seed == 0
 
 
-def test_every_option_can_be_configured_and_is_typed():
-    fields = {field.name for field in dataclasses.fields(xrt.Options)}
+def test_the_apis_keywords_are_those_of_the_options():
+    assert keywords.PATH.read_text() == keywords.render(), "Run: python -m scripts.keywords"
+    assert set(xrt.CheckOptions.__annotations__) == {field.name for field in dataclasses.fields(xrt.Options)}
 
-    assert set(xrt.CheckOptions.__annotations__) == fields
-    assert {name.rstrip("_").replace("_", "-") for name in fields} == {*config.OPTION_KEYS, "onnx", "accepted"}
+
+@pytest.mark.parametrize("name", FLAGS)
+def test_every_option_is_a_documented_flag_and_key(project, name):
+    flags = {flag for each in typer.main.get_command(app).commands["check"].params for flag in each.opts}
+
+    with pytest.raises(UsageError, match=f"model 1 {spelling(name)} is datetime"):
+        planned(f"{MODEL}{spelling(name)} = 2020-01-01")
+
+    assert f"--{spelling(name)}" in flags
+    assert f"`{spelling(name)}`" in (ROOT / "docs" / "configuration.md").read_text()
+    assert f"`--{spelling(name)}" in (ROOT / "docs" / "commands.md").read_text()
 
 
 def test_a_bare_check_checks_the_project_and_writes_its_reports(project, cli):

@@ -9,17 +9,15 @@ from typing import Annotated
 
 import typer
 
-from xrt.cli import check, doctor, op, replay
+from xrt.cli import commands
 from xrt.core.environment import VERSION
 from xrt.core.errors import UsageError
 from xrt.core.report import ExitCode
+from xrt.render.terminal import printable
 
 app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False)
-app.command()(check.check)
-app.command()(check.export)
-app.command()(replay.replay)
-app.command()(op.op)
-app.command()(doctor.doctor)
+for _command in (commands.check, commands.export, commands.replay, commands.op, commands.doctor):
+    app.command()(_command)
 
 
 def _print_version(asked: bool) -> None:
@@ -46,8 +44,6 @@ def main() -> None:
     try:
         app(prog_name="xrt")
     except UsageError as error:
-        from xrt.render.terminal import printable
-
         print(f"error: {printable(str(error))}", file=sys.stderr)
         sys.exit(ExitCode.USAGE)
     except Exception:

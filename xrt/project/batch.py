@@ -7,9 +7,13 @@ import itertools
 import queue
 import threading
 from collections.abc import Iterable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any
 
 from xrt.core.errors import UsageError
 from xrt.core.report import Report, Verdict
+from xrt.project import cluster
+from xrt.project.delegate import Delegate
 from xrt.project.jobs import Job
 from xrt.project.pipeline import Progress
 from xrt.workers.launch import Workers
@@ -31,13 +35,17 @@ def merge(reports: Sequence[Report]) -> Report:
     if len(reports) == 1:
         return reports[0]
     verdicts = {report.verdict for report in reports}
+
+    def joined(field: str) -> tuple[Any, ...]:
+        return tuple(item for report in reports for item in getattr(report, field))
+
     return Report(
         verdict=next(v for v in (Verdict.FAIL, Verdict.INCONCLUSIVE, Verdict.PASS) if v in verdicts),
-        mendings=tuple(dict.fromkeys(name for report in reports for name in report.mendings)),
-        findings=tuple(finding for report in reports for finding in report.findings),
-        runs=tuple(run for report in reports for run in report.runs),
-        unchecked=tuple(dict.fromkeys(text for report in reports for text in report.unchecked)),
-        models=tuple(model for report in reports for model in report.models),
+        mendings=tuple(dict.fromkeys(joined("mendings"))),
+        findings=joined("findings"),
+        runs=joined("runs"),
+        unchecked=tuple(dict.fromkeys(joined("unchecked"))),
+        models=joined("models"),
         environment=next((r.environment for r in reports if r.environment.xrt), reports[0].environment),
     )
 
@@ -47,10 +55,6 @@ def _labelled(progress: Progress, jobs: Sequence[Job], index: int) -> Progress:
 
 
 def _side_by_side(jobs: Sequence[Job], count: int, progress: Progress) -> list[Report]:
-    from concurrent.futures import ThreadPoolExecutor
-
-    from xrt.project.delegate import Delegate
-
     idle: queue.SimpleQueue[Delegate] = queue.SimpleQueue()
     stopping = threading.Event()
 
@@ -75,8 +79,6 @@ def check_many(jobs: Sequence[Job], progress: Progress, at_once: int = 1, schedu
     if at_once < 1:
         raise UsageError(f"--jobs {at_once} would check nothing.", "Give a number from 1 up.")
     if scheduler:
-        from xrt.project import cluster
-
         return merge(cluster.check_all(jobs, scheduler, progress))
     if min(at_once, len(jobs)) > 1:
         return merge(_side_by_side(jobs, min(at_once, len(jobs)), progress))

@@ -18,8 +18,6 @@ import tempfile
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 
-from pydantic import ValidationError
-
 from xrt.core.environment import NUMERIC_FLAGS, has_nvidia_gpu
 from xrt.core.options import Options
 from xrt.core.report import Kind, Report, Status
@@ -28,12 +26,10 @@ from xrt.sources.forms import Form
 from xrt.sources.tensorflow import plugins
 from xrt.storage.digests import digest, files_under
 
-FORMAT = 1
 MAX_BYTES = 4 * 2**30
 _INDEX = "entry.json"
-_IRRELEVANT = ("out", "no_cache")
-_VARIABLES = ("TF_", "XLA_", "ONEDNN_", "DNNL_", "ORT_", "TRACT_", "CUDA_", "NVIDIA_", "KERAS_", "TF2ONNX_", "OMP_")
-_PATHS = ("PYTHONPATH", "LD_LIBRARY_PATH", "LD_PRELOAD", "DYLD_LIBRARY_PATH")
+_PREFIXES = "TF_ XLA_ ONEDNN_ DNNL_ ORT_ TRACT_ CUDA_ NVIDIA_ KERAS_ TF2ONNX_ OMP_ PYTHONPATH LD_ DYLD_"
+_VARIABLES = (*_PREFIXES.split(), *NUMERIC_FLAGS)
 
 
 def root() -> Path:
@@ -68,13 +64,22 @@ def _onnx_digests(path: Path) -> list[str] | None:
                 from xrt.formats.onnx import model as onnx_file
 
                 try:
-                    return [
-                        digest(path.parent / name)
-                        for name in (path.name, *onnx_file.data_files(onnx_file.parse(path), path))
-                    ]
+                    names = onnx_file.data_files(onnx_file.parse(path), path)
                 except onnx_file.Unreadable:
                     return None
+                return [digest(path.parent / name) for name in (path.name, *names)]
     return [digest(path)]
+
+
+def _surroundings() -> dict[str, object]:
+    """What may change a result beside the check's own files and options."""
+    return {
+        "xrt": [digest(file) for file in files_under(Path(__file__).parents[1]) if file.suffix != ".pyc"],
+        "python": [sys.executable, sys.version, *_installed()],
+        "plugins": [digest(Path(plugin["path"])) for plugin in plugins.installed()],
+        "machine": [platform.platform(), _processor(), os.cpu_count(), has_nvidia_gpu()],
+        "variables": sorted(item for item in os.environ.items() if item[0].startswith(_VARIABLES)),
+    }
 
 
 def key(form: Form, options: Options, run: bool) -> str | None:
@@ -82,29 +87,13 @@ def key(form: Form, options: Options, run: bool) -> str | None:
     in_memory = any(isinstance(argument, Mapping) for argument in options.inputs)
     if options.no_cache or form.kind == "builder" or form.modules or options.trust or options.python or in_memory:
         return None
-    onnx = [Path(path) for path in (form.path if form.kind == "onnx" else None, options.onnx) if path]
-    contents = [_onnx_digests(path) for path in onnx]
+    contents = [_onnx_digests(form.path) if form.kind == "onnx" else [digest(form.path)]]
+    contents += [_onnx_digests(Path(options.onnx))] if options.onnx else []
     if None in contents:
         return None
-    settings = {name: value for name, value in dataclasses.asdict(options).items() if name not in _IRRELEVANT}
-    package = Path(__file__).parents[1]
-    facts = {
-        "format": FORMAT,
-        "run": run,
-        # The report and its messages name it.
-        "path": str(form.path),
-        "model": digest(form.path) if form.kind != "onnx" else None,
-        "onnx": contents,
-        "inputs": [digest(split_argument(argument)[1]) for argument in options.inputs],
-        "options": settings,
-        "xrt": [digest(file) for file in files_under(package) if file.suffix != ".pyc"],
-        "python": [sys.executable, sys.version, *_installed()],
-        "plugins": [digest(Path(plugin["path"])) for plugin in plugins.installed()],
-        "machine": [platform.platform(), _processor(), os.cpu_count(), has_nvidia_gpu()],
-        "variables": {
-            n: v for n, v in sorted(os.environ.items()) if n.startswith(_VARIABLES) or n in (*NUMERIC_FLAGS, *_PATHS)
-        },
-    }
+    inputs = [digest(split_argument(argument)[1]) for argument in options.inputs]
+    # The path counts, because the report and its messages name it.
+    facts = [run, str(form.path), contents, inputs, dataclasses.asdict(options) | {"out": None}, _surroundings()]
     return hashlib.sha256(json.dumps(facts, default=repr).encode()).hexdigest()
 
 
@@ -129,7 +118,7 @@ def fetch(name: str, staging: Path, destination: Path) -> Report | None:
         report = Report.model_validate_json(files["report.json"].read_bytes())
         shutil.copytree(entry / "run", staging, dirs_exist_ok=True)
         os.utime(entry)
-    except (OSError, ValueError, KeyError, TypeError, ValidationError):
+    except (OSError, ValueError, KeyError, TypeError):
         shutil.rmtree(entry, ignore_errors=True)
         for leftover in staging.iterdir():
             if not leftover.name.startswith("."):
@@ -157,7 +146,7 @@ def store(name: str, staging: Path, report: Report) -> None:
             shutil.copytree(staging, entry / "run", ignore=shutil.ignore_patterns(".*"))
             (entry / "run" / "report.json").write_text(report.to_json(), encoding="utf-8")
             hashes = {file.relative_to(entry / "run").as_posix(): digest(file) for file in files_under(entry / "run")}
-            (entry / _INDEX).write_text(json.dumps({"format": FORMAT, "files": hashes}))
+            (entry / _INDEX).write_text(json.dumps({"files": hashes}))
             entry.rename(root() / name)
         _trim()
 

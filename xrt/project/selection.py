@@ -8,52 +8,51 @@ from pathlib import Path
 from typing import Any
 
 from xrt.core.errors import UsageError
-from xrt.core.options import Options, StrPath
+from xrt.core.options import FLAGS, Options, StrPath
 from xrt.core.targets import Roster
 from xrt.project.batch import unique_names
-from xrt.project.config import PAIRED, Config, Entry
+from xrt.project.config import Config, Entry
 from xrt.project.jobs import Job
 from xrt.project.pipeline import default_folder
 from xrt.sources.forms import model_name
 
-# What `xrt export` takes from the configuration. The rest is about running.
-_EXPORT_KEYS = {
-    "signature",
-    "from_",
-    "to",
-    "stock",
-    "opset",
-    "python",
-    "trust",
-    "shape",
-    "strict",
-    "timeout",
-    "no_cache",
-}
+_EXPORTS = {name for name, flag in FLAGS.items() if flag.is_for("export")}
 
 
 def _overlaid(below: Mapping[str, Any], above: Mapping[str, Any]) -> dict[str, Any]:
-    merged = {**below, **above, **{k: {**below[k], **above[k]} for k in PAIRED if k in below and k in above}}
+    tables = [name for name, flag in FLAGS.items() if flag.kind is Mapping and name in below and name in above]
+    merged = {**below, **above, **{name: {**below[name], **above[name]} for name in tables}}
     for wins, loses in (("onnx", "stock"), ("stock", "onnx")):
         if above.get(wins) and loses not in above:
             merged.pop(loses, None)
     return merged
 
 
-def _chosen(models: Sequence[StrPath], config: Config) -> list[tuple[Entry, bool]]:
-    """Each model, and whether the configuration lists it. One that it does can be given by its name."""
+def _configured(model: str, config: Config) -> list[Entry]:
+    """The entries for a model that is given by its path, or by its name in the configuration."""
+    listed = [entry for entry in config.models if os.path.realpath(entry.path) == os.path.realpath(model)]
+    if listed or os.path.exists(model):
+        return listed
+    return [entry for entry in config.models if model == (entry.name or model_name(entry.path))]
+
+
+def _chosen(models: Sequence[StrPath], config: Config) -> Sequence[Entry]:
     if not models and not config.models:
         raise UsageError(
             f"{config.file} lists no models." if config.file else "There is no model to check.",
             "Give one, as in `xrt check model.keras`, or list `models` under [tool.xrt] in pyproject.toml.",
         )
-    chosen = [] if models else [(entry, True) for entry in config.models]
-    for model in (os.fspath(each) for each in models):
-        listed = [entry for entry in config.models if os.path.realpath(entry.path) == os.path.realpath(model)]
-        if not listed and not os.path.exists(model):
-            listed = [entry for entry in config.models if model == (entry.name or model_name(entry.path))]
-        chosen += [(entry, True) for entry in listed] or [(Entry(model), False)]
-    return chosen
+    paths = [os.fspath(model) for model in models]
+    given = [entry for path in paths for entry in _configured(path, config) or [Entry(path)]]
+    return given or config.models
+
+
+def _folder(entry: Entry, name: str, config: Config) -> Path:
+    if "out" in entry.options:
+        return Path(entry.options["out"])
+    if "out" in config.options:
+        return Path(config.options["out"]) / name
+    return (config.file.parent if config.file and entry in config.models else Path()) / default_folder(name)
 
 
 def _options(settings: Mapping[str, Any], flags: Mapping[str, Any], origin: str | None) -> Options:
@@ -76,20 +75,14 @@ def plan(models: Sequence[StrPath], flags: Mapping[str, Any], config: Config, ru
             "Check one at a time, or give each its own `onnx` under [[tool.xrt.models]].",
         )
     # Named over the whole project, so that a model keeps its run folder when it is checked alone.
-    everyone = [*config.models, *(entry for entry, listed in chosen if not listed)]
+    everyone = [*config.models, *(entry for entry in chosen if entry not in config.models)]
     names = dict(zip(map(id, everyone), unique_names(entry.name or model_name(entry.path) for entry in everyone)))
     jobs: dict[str, Job] = {}
-    for entry, listed in chosen:
+    for entry in chosen:
         name = names[id(entry)]
+        out = Path(flags["out"], name if len(chosen) > 1 else "") if flags.get("out") else _folder(entry, name, config)
         settings = _overlaid(config.options, entry.options)
-        if flags.get("out"):
-            out = Path(flags["out"]) / (name if len(chosen) > 1 else "")
-        elif "out" in settings:
-            out = Path(settings["out"]) / ("" if "out" in entry.options else name)
-        else:
-            out = (config.file.parent if config.file and listed else Path()) / default_folder(name)
-        if not run:
-            settings = {key: value for key, value in settings.items() if key in _EXPORT_KEYS}
+        settings = settings if run else {key: settings[key] for key in _EXPORTS & settings.keys()}
         origin = f"The settings for {name} are in {config.file}." if settings else None
         job = Job(entry.path, name, _options(settings, {**flags, "out": out}, origin))
         if (other := jobs.setdefault(os.path.realpath(out), job)).name != name:

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import json
 import zlib
-from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -48,7 +47,6 @@ def _index(run: Path) -> Any:
             f"{run} holds no recorded check: it has no {FOLDER} folder.",
             "Give the whole run folder of an `xrt check` that ran its cases; other commands record none.",
         )
-    _require(run, [_INDEX])
     try:
         index = json.loads((run / _INDEX).read_bytes())
         if index["format"] > FORMAT:
@@ -63,19 +61,15 @@ def _index(run: Path) -> Any:
         raise damaged(run, f"{_INDEX} cannot be read") from error
 
 
-def _require(run: Path, names: Sequence[str]) -> None:
-    if missing := [name for name in names if not (run / name).is_file()]:
-        raise damaged(run, f"{missing[0]} is missing")
-
-
 def load(run: Path) -> Any:
     try:
         expected = _index(run)
-        _require(run, list(expected))
         if changed := [name for name in expected if checksum(run / name) != expected[name]]:
             raise damaged(run, f"{changed[0]} does not match its checksum")
         with (run / _TENSORS).open("rb") as tensors:
             return unpack(json.loads((run / _DOCUMENT).read_bytes()), tensors)
+    except FileNotFoundError as error:
+        raise damaged(run, f"{FOLDER}/{Path(error.filename).name} is missing") from error
     except OSError as error:
         raise UsageError(f"{error.filename or run} cannot be read: {error.strerror}.", "Check the copy.") from error
     except (ValueError, TypeError, AttributeError, EOFError) as error:

@@ -1,4 +1,4 @@
-"""The JSON schema of the report. `python -m xrt.render.schema > docs/report.schema.json` publishes it."""
+"""The JSON schema of the report. `python -m scripts.schema > docs/report.schema.json` publishes it."""
 
 from __future__ import annotations
 
