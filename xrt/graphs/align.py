@@ -1,7 +1,5 @@
 """Pair the tensors of two runs by value, across layouts. Names are no guide: exporters reuse them for other values."""
 
-from __future__ import annotations
-
 import functools
 import itertools
 import math

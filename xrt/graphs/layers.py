@@ -1,7 +1,5 @@
 """Name the Keras layer that a node belongs to, from its name scopes."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Iterable
 
@@ -25,11 +23,12 @@ class Layers:
         paths = [path for path in map(scopes, nodes) if path]
         roots = {path[0] for path in paths}
         self._root = roots.pop() if len(roots) == 1 and (rooted or any(len(path) > 1 for path in paths)) else None
-        # Keras 3 adds a number to every scope, so layer `dense` is `dense_1` and `dense_1` is `dense_1_2`.
-        parts = {part for path in paths for part in path[:2]}
-        stripped = sum(bool(_NUMBER.search(part)) and _NUMBER.sub("", part) in self._known for part in parts)
-        exact = sum(part in self._known for part in parts)
-        self._numbered = bool(parts) and all(_NUMBER.search(part) for part in parts) and stripped >= exact
+        self._numbered = self._are_numbered({part for path in paths for part in path[:2]})
+
+    def _are_numbered(self, parts: set[str]) -> bool:
+        """Keras 3 adds a number to every scope, so layer `dense` is `dense_1` and `dense_1` is `dense_1_2`."""
+        stripped = sum(_NUMBER.sub("", part) in self._known for part in parts)
+        return bool(parts) and all(map(_NUMBER.search, parts)) and stripped >= len(parts & self._known)
 
     def of(self, node: str) -> str | None:
         path = scopes(node)

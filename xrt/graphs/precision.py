@@ -1,15 +1,20 @@
 """The number types that a graph computes in."""
 
 from xrt.core.tensors import is_float
-from xrt.graphs.graph import Graph
+from xrt.graphs.graph import Graph, Node
+
+_ONNX_TYPES = {1: "float32", 6: "int32", 7: "int64", 9: "bool", 10: "float16", 11: "float64", 16: "bfloat16"}
+
+
+def cast_type(node: Node) -> str:
+    """What a Cast makes, or nothing if that is a rare type."""
+    return str(node.attrs.get("DstT") or _ONNX_TYPES.get(node.attrs.get("to", 0), ""))
 
 
 def narrowest_float(graph: Graph) -> str:
     """The coarsest float type that a graph computes in."""
-    seen = {dtype for node in graph.walk() for dtype in node.dtypes}
+    seen = {dtype for node in graph.walk() for dtype in ([cast_type(node)] if node.op == "Cast" else node.dtypes)}
     seen |= {constant.dtype for constant in graph.constants.values()}
-    codes = {node.attrs.get("to") for node in graph.walk() if node.op == "Cast"}
-    seen |= {name for name, code in (("float16", 10), ("bfloat16", 16)) if code in codes}
     return next((dtype for dtype in ("bfloat16", "float16") if dtype in seen), "float32")
 
 

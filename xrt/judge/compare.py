@@ -1,7 +1,5 @@
 """Compare one output with its reference, given an allowance."""
 
-from __future__ import annotations
-
 import math
 from dataclasses import dataclass
 

@@ -1,7 +1,5 @@
 """What must hold of an output on every target. It is derived from the source, as the export may be the broken party."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -94,15 +92,19 @@ def _row_facts(graph: Graph, output: str) -> list[Invariant]:
     if node.op in ("Softmax", "LpNormalization"):
         kind = "sum" if node.op == "Softmax" else "norm"
         return [Invariant(output, kind, node.op, node.name, axis=int(node.attrs.get("axis", -1)))]
-    if node.op in ("Mul", "RealDiv", "Div") and len(node.inputs) == 2:
-        for data, divisor in (node.inputs, node.inputs[::-1]):
-            between = graph.ancestors([divisor], stop=[data])
-            sums = [n for n in between if n.op in ("Sum", "ReduceSum", "ReduceL2", "EuclideanNorm")]
-            if len(sums) == 1 and len(between) <= 8 and any(data in n.inputs for n in between):
-                axis = graph.scalar(sums[0].inputs[1]) if len(sums[0].inputs) > 1 else None
-                kind = "sum" if sums[0].inputs[0] == data and "Sum" in sums[0].op else "norm"
-                return [Invariant(output, kind, node.op, node.name, axis=-1 if axis is None else int(axis))]
+    divides = node.op in ("Mul", "RealDiv", "Div") and len(node.inputs) == 2
+    for data, divisor in (node.inputs, node.inputs[::-1]) if divides else ():
+        if total := _total_of(graph, data, divisor):
+            axis = graph.scalar(total.inputs[1]) if len(total.inputs) > 1 else None
+            kind = "sum" if total.inputs[0] == data and "Sum" in total.op else "norm"
+            return [Invariant(output, kind, node.op, node.name, axis=-1 if axis is None else int(axis))]
     return []
+
+
+def _total_of(graph: Graph, data: str, divisor: str) -> Node | None:
+    between = graph.ancestors([divisor], stop=[data])
+    sums = [node for node in between if node.op in ("Sum", "ReduceSum", "ReduceL2", "EuclideanNorm")]
+    return sums[0] if len(sums) == 1 and len(between) <= 8 and any(data in n.inputs for n in between) else None
 
 
 def _broken(invariant: Invariant, array: Array, epsilon: float) -> tuple[Array, Array] | None:

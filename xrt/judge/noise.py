@@ -1,7 +1,5 @@
 """Turn probe runs into each element's rounding noise. docs/verdict.md gives the rule and its reasons."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from dataclasses import dataclass
 

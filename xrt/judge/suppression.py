@@ -1,14 +1,12 @@
 """Excuse the detections of an image whose boxes tie. Which box wins is then anyone's choice, and moves all the rest."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping, Sequence
 
 import numpy as np
 
 from xrt.core.cases import output_of
 from xrt.core.tensors import STRING, Array, dtype_name, largest, real
-from xrt.graphs.graph import Graph
+from xrt.graphs.graph import Graph, Node
 from xrt.judge.noise import Allowance
 
 # Rounding moves no value by this share of its output's size, so another box was chosen.
@@ -25,6 +23,11 @@ def _reordered(reference: Array, probes: Sequence[Array | None]) -> Array:
     return np.asarray(jumped.any(tuple(range(1, jumped.ndim))))
 
 
+def _made_from(graph: Graph, nodes: list[Node]) -> set[str]:
+    later = graph.descendants(name for node in nodes for name in node.outputs)
+    return {name for node in nodes + later for name in node.outputs}
+
+
 def excuse_ties(
     graph: Graph,
     reference: Mapping[str, Array],
@@ -33,14 +36,13 @@ def excuse_ties(
 ) -> dict[str, Allowance]:
     """New allowances for the outputs that come from a non-maximum suppression, if probes changed its choice."""
     holders = [node for node in graph.nodes if "NonMaxSuppression" in node.op]
-    made = [name for node in holders for name in node.outputs]
-    after = {*made, *(name for node in graph.descendants(made) for name in node.outputs)} if made else set()
+    after = _made_from(graph, holders)
     rows = {
         key: _reordered(array, [probe.get(key) for probe in probes])
         for key, array in reference.items()
         if output_of(key) in after and dtype_name(array) != STRING
     }
-    if not any(found.any() for found in rows.values()):
+    if not any(map(np.any, rows.values())):
         return {}
     # Only the combined op takes a batch, whose images are independent.
     batched = all(node.op.startswith("Combined") for node in holders) and len({len(r) for r in rows.values()}) == 1

@@ -1,7 +1,5 @@
 """Compare the source's weights with an ONNX file's, allowing for transposes, reordering and folded scales."""
 
-from __future__ import annotations
-
 import itertools
 from collections import defaultdict
 from collections.abc import Iterator
@@ -146,6 +144,8 @@ def _nearest(weight: Array, candidates: Tensors) -> Iterator[tuple[float, str, A
     picks = rng.integers(weight.size, size=_SAMPLE) if weight.size > _SAMPLE else slice(None)
     samples = [(layout.flat[picks], layout) for layout in layouts(weight)]
     for name, theirs in candidates.items():
+        if theirs.size != weight.size:
+            continue
         sample, channel = theirs.flat[picks], theirs.size // len(theirs)
         scores = [_likeness(ours, sample) for ours, _ in samples]
         if channel >= _RUN and max(scores) <= _RELATED:
@@ -254,63 +254,75 @@ def _turned_back(expected: Array, stored: Array) -> Array | None:
     return None
 
 
+@dataclass(frozen=True)
+class _Sides:
+    source: Graph
+    ours: Tensors
+    file: Graph
+    theirs: Tensors
+
+    def expected(self, name: str, stored: str) -> Array | None:
+        found = _expected_layout(self.source, name, self.ours[name], self.file, stored)
+        return found if found is not None and found.shape == self.theirs[stored].shape else None
+
+    def transposed(self, name: str, stored: str) -> Difference | None:
+        """For two weights that hold the same values."""
+        expected, held = self.expected(name, stored), self.theirs[stored]
+        if expected is None or np.array_equal(expected, held, True):
+            return None
+        turned = any(np.array_equal(layout.reshape(held.shape), held) for layout in layouts(self.ours[name]))
+        return Difference(name, stored, "transposed", "transposed", expected) if turned else None
+
+    def difference(self, name: str, stored: str, layout: Array, likeness: float, unit: str | None) -> Difference | None:
+        expected, held = self.expected(name, stored), self.theirs[stored]
+        layout = expected if likeness < 0.5 and expected is not None else layout
+        if not (found := _classify(name, stored, layout, held, likeness)):
+            return None
+        if unit and _within_a_step(layout.astype(np.float32), held.reshape(layout.shape).astype(np.float32), unit):
+            return None
+        if unit and likeness > _RELATED and self.ours[name].ndim > 1:
+            return Difference(name, stored, "altered", f"changed by more than {unit} rounding")
+        if found.kind == "scaled" and expected is not None and not np.array_equal(expected.ravel(), layout.ravel()):
+            if (turned := _turned_back(expected, held)) is not None:
+                return Difference(name, stored, "transposed", "transposed", turned)
+        return found
+
+
+def _pair_equals(sides: _Sides, report: WeightReport) -> dict[str, Array]:
+    """Sort the source's weights by whether the file has their values. Returns the file's others."""
+    by_print, free = defaultdict(list), dict(sides.theirs)
+    for name, weight in sides.theirs.items():
+        by_print[_fingerprint(weight)].append(name)
+    for name, weight in sides.ours.items():
+        same = by_print[_fingerprint(weight)]
+        for stored in same:
+            free.pop(stored, None)
+        if len(same) == 1 and (difference := sides.transposed(name, same[0])):
+            report.differences.append(difference)
+        else:
+            (report.matched if same else report.unmatched).append(name)
+    return free
+
+
+def _pair_nearest(sides: _Sides, free: dict[str, Array], report: WeightReport, unit: str | None) -> None:
+    matches = [(*match, name) for name in report.unmatched for match in _nearest(sides.ours[name], free)]
+    for likeness, stored, layout, name in sorted(matches, key=lambda match: -match[0]):
+        if stored not in free or name not in report.unmatched:
+            continue
+        difference = sides.difference(name, stored, layout, likeness, unit)
+        # A bias absorbs whatever is folded into it, so an unlike vector is no evidence.
+        if difference and difference.kind == "different" and likeness <= _RELATED and sides.ours[name].ndim < 2:
+            continue
+        report.unmatched.remove(name)
+        del free[stored]
+        report.matched += [name] if difference is None or difference.kind == "scaled" else []
+        report.differences += [difference] if difference else []
+
+
 def compare(source: Graph, ours: Tensors, file: Graph, theirs: Tensors, unit: str | None = None) -> WeightReport:
     """`unit` is the type that the whole file was converted to, whose rounding is then no fault."""
-    report = WeightReport()
-    by_print = defaultdict(list)
-    for name, weight in theirs.items():
-        by_print[_fingerprint(weight)].append(name)
-    left: list[str] = []
-    taken: set[str] = set()
-    for name, weight in ours.items():
-        same = by_print.get(_fingerprint(weight), [])
-        taken.update(same)
-        expected = _expected_layout(source, name, weight, file, same[0]) if len(same) == 1 else None
-        stored = theirs[same[0]] if same else weight
-        if expected is not None and expected.shape == stored.shape and not np.array_equal(expected, stored, True):
-            if any(np.array_equal(layout.reshape(stored.shape), stored) for layout in layouts(weight)):
-                report.differences.append(Difference(name, same[0], "transposed", "transposed", expected))
-                continue
-        (report.matched if same else left).append(name)
-
-    by_size: dict[int, dict[str, Array]] = defaultdict(dict)
-    for name, weight in theirs.items():
-        if name not in taken:
-            by_size[weight.size][name] = weight
-    matches = [(*match, name) for name in left for match in _nearest(ours[name], by_size[ours[name].size])]
-    for likeness, stored_name, layout, name in sorted(matches, key=lambda match: -match[0]):
-        if name not in left or stored_name in taken:
-            continue
-        stored = theirs[stored_name]
-        expected = _expected_layout(source, name, ours[name], file, stored_name)
-        if likeness < 0.5 and expected is not None and expected.shape == stored.shape:
-            layout = expected
-        difference = _classify(name, stored_name, layout, stored, likeness)
-        if difference and difference.kind == "scaled" and expected is not None and expected.shape == stored.shape:
-            if (
-                not np.array_equal(expected.ravel(), layout.ravel())
-                and (turned := _turned_back(expected, stored)) is not None
-            ):
-                difference = Difference(name, stored_name, "transposed", "transposed", turned)
-        if (
-            difference
-            and unit
-            and _within_a_step(layout.astype(np.float32), stored.reshape(layout.shape).astype(np.float32), unit)
-        ):
-            difference = None
-        elif difference and unit and likeness > _RELATED and ours[name].ndim > 1:
-            difference = Difference(name, stored_name, "altered", f"changed by more than {unit} rounding")
-        # A bias absorbs whatever is folded into it, so an unlike vector is no evidence.
-        if difference and difference.kind == "different" and likeness <= _RELATED and ours[name].ndim < 2:
-            continue
-        left.remove(name)
-        taken.add(stored_name)
-        if difference is None or difference.kind == "scaled":
-            report.matched.append(name)
-        if difference:
-            report.differences.append(difference)
-    report.unmatched = left
+    sides, report = _Sides(source, ours, file, theirs), WeightReport()
+    _pair_nearest(sides, _pair_equals(sides, report), report, unit)
     matrices = [name for name, weight in ours.items() if weight.ndim >= 2]
-    changed = [d for d in report.differences if d.kind == "different" and d.source in matrices]
-    report.stale = len(changed) * 2 > len(matrices)
+    report.stale = 2 * sum(d.kind == "different" and d.source in matrices for d in report.differences) > len(matrices)
     return report

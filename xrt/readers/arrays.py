@@ -1,16 +1,13 @@
 """Read NumPy's `.npy` and `.npz` files, and ONNX's serialised tensors."""
 
-from __future__ import annotations
-
 import math
 import re
-import shutil
-import tempfile
 import zipfile
 import zlib
+from collections.abc import Iterator
 from pathlib import Path
 from tokenize import TokenError
-from typing import IO
+from typing import IO, Literal
 
 import numpy as np
 
@@ -21,12 +18,12 @@ from xrt.readers.wanted import UNNAMED, Wanted, output_key
 from xrt.sources.forms import check_archive
 
 TENSOR_FILE = re.compile(r"(input|output)_(\d+)\.pb")
-_DAMAGE = (ValueError, EOFError, OverflowError, SyntaxError, TypeError, TokenError)
-# zipfile raises the last two for a flipped bit that reads as encryption or as an unknown compression.
-_ZIP_DAMAGE = (zipfile.BadZipFile, zlib.error, RuntimeError, NotImplementedError)
+# zipfile raises RuntimeError for a flipped bit that reads as encryption or as an unknown compression.
+_ZIP_DAMAGE = (zipfile.BadZipFile, zlib.error, RuntimeError)
+_DAMAGE = (ValueError, EOFError, OverflowError, SyntaxError, TypeError, TokenError, *_ZIP_DAMAGE)
 
 
-def _read(file: IO[bytes], size: int, path: Path, mappable: bool) -> Array:
+def _read(file: IO[bytes], size: int, path: Path) -> Array:
     version = np.lib.format.read_magic(file)
     read_header = np.lib.format.read_array_header_1_0 if version == (1, 0) else np.lib.format.read_array_header_2_0
     shape, fortran, dtype = read_header(file)
@@ -40,46 +37,36 @@ def _read(file: IO[bytes], size: int, path: Path, mappable: bool) -> Array:
         raise EOFError
     if length < size - file.tell():
         raise UsageError(f"{path} is damaged, or has more data after its array.", "Save it again with numpy.savez.")
+    order: Literal["C", "F"] = "F" if fortran else "C"
     if length < spill.MAPPED_FROM_BYTES:
-        return np.ndarray(shape, dtype, bytearray(file.read()), order="F" if fortran else "C")
-    if mappable:
-        return np.asarray(np.memmap(file, dtype, "r", file.tell(), shape, "F" if fortran else "C"))
-    with tempfile.TemporaryFile(prefix="xrt-") as copy:  # unpacking also tests the member's checksum
-        shutil.copyfileobj(file, copy)
-        copy.flush()
-        return np.asarray(np.memmap(copy, dtype, "r", 0, shape, "F" if fortran else "C"))
+        return np.ndarray(shape, dtype, bytearray(file.read()), order=order)
+    if isinstance(file, zipfile.ZipExtFile):  # unpacking also tests the member's checksum
+        return spill.mapped(iter(lambda: file.read(spill.CHUNK_ELEMENTS), b""), dtype).reshape(shape, order=order)
+    return np.asarray(np.memmap(file, dtype, "r", file.tell(), shape, order))
 
 
-def _fields(name: str, array: Array) -> dict[str, Array]:
+def _members(path: Path) -> Iterator[tuple[str, Array]]:
+    with zipfile.ZipFile(path) as archive:
+        check_archive(archive, path)
+        for member in archive.infolist():
+            if not member.filename.endswith(".npy"):
+                raise UsageError(
+                    f"{path} is a zip archive that holds {member.filename}, which is no NumPy array.",
+                    "Unpack it and give the folder, or save the arrays with numpy.savez.",
+                )
+            with archive.open(member) as file:
+                yield member.filename.removesuffix(".npy"), _read(file, member.file_size, path)
+
+
+def read_numpy(path: Path, zipped: bool) -> dict[str, Array]:
     """A structured array is a table of named ones."""
-    return {field: array[field] for field in array.dtype.names} if array.dtype.names else {name: array}
-
-
-def read_npy(path: Path) -> dict[str, Array]:
     try:
         with path.open("rb") as file:
-            return _fields(UNNAMED, _read(file, path.stat().st_size, path, mappable=True))
+            found = list(_members(path)) if zipped else [(UNNAMED, _read(file, path.stat().st_size, path))]
     except _DAMAGE as error:
-        raise UsageError(f"{path} is truncated or damaged.", "Save it again with numpy.save.") from error
-
-
-def read_npz(path: Path) -> dict[str, Array]:
-    arrays: dict[str, Array] = {}
-    try:
-        with zipfile.ZipFile(path) as archive:
-            check_archive(archive, path)
-            for member in archive.infolist():
-                if not member.filename.endswith(".npy"):
-                    raise UsageError(
-                        f"{path} is a zip archive that holds {member.filename}, which is no NumPy array.",
-                        "Unpack it and give the folder, or save the arrays with numpy.savez.",
-                    )
-                with archive.open(member) as file:
-                    array = _read(file, member.file_size, path, mappable=False)
-                arrays |= _fields(member.filename.removesuffix(".npy"), array)
-    except (*_DAMAGE, *_ZIP_DAMAGE) as error:
-        raise UsageError(f"{path} is truncated or damaged.", "Save it again with numpy.savez.") from error
-    return arrays
+        hint = f"Save it again with numpy.{'savez' if zipped else 'save'}."
+        raise UsageError(f"{path} is truncated or damaged.", hint) from error
+    return {field or name: a[field] if field else a for name, a in found for field in a.dtype.names or [""]}
 
 
 def read_tensor(path: Path) -> tuple[str, Array]:

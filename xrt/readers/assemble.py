@@ -1,8 +1,6 @@
 """Turn the named arrays of one file into cases: inputs, stored outputs and batches."""
 
-from __future__ import annotations
-
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -13,7 +11,7 @@ from xrt.core.errors import UsageError
 from xrt.core.tensors import Array, Tensors, is_float
 from xrt.core.wording import listed
 from xrt.readers import batches, documents, numerals
-from xrt.readers.fit import cast, fit, is_stack
+from xrt.readers.fit import cast, fit
 from xrt.readers.wanted import Wanted, output_key
 
 
@@ -27,34 +25,31 @@ class Bundle:
     written: frozenset[str] = frozenset()
 
 
+def _by_position(origin: str, names: list[str], ports: list[Port], notes: list[str]) -> dict[str, str]:
+    if sorted(names) != sorted(f"arr_{index}" for index in range(len(ports))):
+        return {ports[0].name: "input"} if len(ports) == 1 and "input" in names else {}  # as in tract's io.npz
+    if len(ports) > 1:
+        notes.append(f"{origin}: its unnamed arrays were read as {listed(p.name for p in ports)}, in that order.")
+    return {port.name: f"arr_{index}" for index, port in enumerate(ports)}
+
+
 def keys_of(bundle: Bundle, wanted: Wanted) -> dict[str, str]:
     """The bundle's name for each port that it has a value for, by the port's key."""
-    names, keys = list(bundle.values), dict[str, str]()
+    origin, names, keys = bundle.origin, list(bundle.values), dict[str, str]()
     for name in names:
-        if found := wanted.find(name):
-            if found[0] in keys:
-                message = f"{bundle.origin} has both {keys[found[0]]} and {name} for {found[1]}."
-                raise UsageError(message, "Remove or rename one.")
-            keys[found[0]] = name
+        if (found := wanted.find(name)) and (other := keys.setdefault(found[0], name)) != name:
+            raise UsageError(f"{origin} has both {other} and {name} for {found[1]}.", "Remove or rename one.")
     rest = [name for name in names if name not in keys.values()]
-    missing = [port for port in wanted.required if port.name not in keys]
-    if missing and len(missing) == len(wanted.required):
-        if sorted(rest) == sorted(f"arr_{index}" for index in range(len(missing))):
-            keys |= {port.name: f"arr_{index}" for index, port in enumerate(missing)}
-            if len(missing) > 1:
-                order = listed(port.name for port in missing)
-                wanted.notes.append(f"{bundle.origin}: its unnamed arrays were read as {order}, in that order.")
-        elif len(missing) == 1 and "input" in rest:  # the name in tract's own io.npz files
-            keys[missing[0].name] = "input"
+    if wanted.lacks(keys) == wanted.required:
+        keys |= _by_position(origin, rest, wanted.required, wanted.notes)
     if "output" in rest and len(wanted.outputs) == 1:
         keys.setdefault(output_key(wanted.outputs[0]), "output")
-    if missing := [port for port in wanted.required if port.name not in keys]:
+    if missing := wanted.lacks(keys):
         raise UsageError(
-            f"{bundle.origin} has no array for {listed(missing)} (it holds {listed(names, 12) or 'nothing'}).",
+            f"{origin} has no array for {listed(missing)} (it holds {listed(names, 12) or 'nothing'}).",
             "Name each array after a model input, or use --inputs NAME=PATH.",
         )
-    if unused := [name for name in names if name not in keys.values()]:
-        wanted.notes.append(f"{bundle.origin}: no input or output of the model takes {listed(unused, 6)}.")
+    wanted.note_unused(origin, [name for name in rest if name not in keys.values()])
     return keys
 
 
@@ -71,45 +66,14 @@ def _expected(values: Any, port: Port, origin: str) -> Array:
     return array
 
 
-def _parts(origin: str, feeds: Tensors, stored: Tensors, wanted: Wanted) -> Iterator[tuple[str, Tensors, Any]]:
-    """The name, feeds and index into the stored outputs of each call."""
-    ports = [port for port in wanted.inputs if port.name in feeds]
-    stacked = [port.name for port in ports if is_stack(port, feeds[port.name])]
-    split = stacked or [port.name for port in ports if batches.is_batched(port, feeds[port.name])]
-    counts = {name: len(feeds[name]) for name in split}
-    indices: list[Any] | None = list(range(counts[stacked[0]])) if stacked else batches.spans(feeds, stored, ports)
-    if indices is None and not batches.fixed_size(feeds, ports):
-        yield origin, feeds, ...
-        return
-    if len(stacked) == 1 or len(set(counts.values())) == 1:
-        if indices == [0]:
-            yield origin, {name: a[0, ...] if name in split else a for name, a in feeds.items()}, ...
-            return
-        counts |= {f"the output {name}": len(array) if array.ndim else 1 for name, array in stored.items()}
-    if indices is None or len(set(counts.values())) > 1:
-        rows = listed(f"{count} of {name}" for name, count in counts.items())
-        raise UsageError(f"{origin} cannot be split into batches: its rows are {rows}.", "Give each the same number.")
-    wanted.notes.append(f"{origin}: its {counts[split[0]]:,} rows were run in {len(indices):,} batches.")
-    for index in indices:
-        span = index if isinstance(index, slice) else slice(index, index + 1)
-        rows = f"row {span.stop}" if span.stop - span.start == 1 else f"rows {span.start + 1}-{span.stop}"
-        part = {name: array[index, ...] if name in split else array for name, array in feeds.items()}
-        if odd := next((port for port in ports if not port.accepts(part[port.name].shape)), None):
-            shape = shape_text(feeds[odd.name].shape)
-            raise UsageError(f"{origin} gives shape {shape} for {odd}.", "Reshape it to the input's shape.")
-        yield f"{origin} {rows}", part, (index, ...)
-
-
 def _filled(feeds: Tensors, fixed: Tensors, wanted: Wanted) -> Tensors:
     """Every input in the model's order. A --value of one row serves each row of the batch."""
-    rows = {len(feeds[p.name]) for p in wanted.inputs if p.name in feeds and (p.shape or ())[:1] == (None,)}
-    whole = {}
-    for port in wanted.inputs:
-        array = feeds[port.name] if port.name in feeds else fixed[port.name]
-        if port.name not in feeds and len(rows) == 1 and array.ndim > 1 and (port.shape or ())[:1] == (None,):
-            array = np.repeat(array, min(rows), axis=0) if len(array) == 1 else array
-        whole[port.name] = array
-    return whole
+    free = {port.name for port in wanted.inputs if (port.shape or ())[:1] == (None,)}
+    rows, given = {len(feeds[name]) for name in free & feeds.keys()}, {**fixed, **feeds}
+    for name in free - feeds.keys():
+        if len(rows) == 1 and fixed[name].ndim > 1 and len(fixed[name]) == 1:
+            given[name] = np.repeat(fixed[name], min(rows), axis=0)
+    return {port.name: given[port.name] for port in wanted.inputs}
 
 
 def cases(bundle: Bundle, wanted: Wanted, fixed: Tensors) -> list[Case]:
@@ -134,5 +98,5 @@ def cases(bundle: Bundle, wanted: Wanted, fixed: Tensors) -> list[Case]:
             stored={key: array[index] for key, array in stored.items()},
             stored_slack={key: array[index] for key, array in slack.items()},
         )
-        for name, part, index in _parts(origin, feeds, stored, wanted)
+        for name, part, index in batches.calls(origin, feeds, stored, wanted)
     ]

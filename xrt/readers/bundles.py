@@ -1,13 +1,12 @@
 """Tell what a path holds, and read it with that format's reader. A folder is one case or a folder of them."""
 
-from __future__ import annotations
-
-import dataclasses
 import errno
 import re
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
+
+from natsort import natsorted
 
 from xrt.core.cases import Port
 from xrt.core.errors import UsageError
@@ -29,6 +28,8 @@ _CONVERT = {
     **dict.fromkeys((".xlsx", ".xls", ".ods", ".parquet", ".feather"), "Save it as CSV."),
     **dict.fromkeys((".bin", ".raw"), "Raw numbers have no type or shape: read them with NumPy and use numpy.save."),
 }
+# In a folder these are usually notes, labels or the model itself.
+_BESIDE_DATA = {"table": (".txt", ".dat"), "bytes": (".onnx",)}
 _NPY, _ZIP, _LFS = b"\x93NUMPY", b"PK\x03\x04", b"version https://git-lfs"
 _CLUTTER = re.compile(r"\..*|~\$.*|__MACOSX|Thumbs\.db|desktop\.ini|(README|LICENSE)(\..*)?", re.I)
 
@@ -40,18 +41,13 @@ def _kind(path: Path, wanted: Wanted) -> str | None:
     return "bytes" if takes_bytes and (kind in (None, "image") or suffix in (".txt", ".dat")) else kind
 
 
-def _only(path: Path, wanted: Wanted) -> Port:
-    if wanted.only is None:
-        raise UsageError(
-            f"{path} can fill one input, and the model has {listed(wanted.required or wanted.inputs) or 'none'}.",
-            f"Say which, with --inputs NAME={path}.",
-        )
-    return wanted.only
-
-
 def _batch(paths: Sequence[Path], kind: str, origin: Path, wanted: Wanted) -> list[Bundle]:
     """Files that are one row each."""
-    port = _only(origin, wanted)
+    if not (port := wanted.only):
+        raise UsageError(
+            f"{origin} can fill one input, and the model has {listed(wanted.required or wanted.inputs) or 'none'}.",
+            f"Say which, with --inputs NAME={origin}.",
+        )
     if kind == "image":
         found = images.read(paths, origin, port, wanted)
         names = [origin] if len(found) == 1 else paths
@@ -76,10 +72,9 @@ def _file(path: Path, wanted: Wanted) -> list[Bundle]:
         return _batch([path], kind, path, wanted)
     if not head:
         raise UsageError(f"{path} is empty.", "Save or copy it again.")
-    if head.startswith(_NPY):
-        return [Bundle(str(path), arrays.read_npy(path))]
-    if head.startswith(_ZIP) and kind in ("numpy", None) and path.suffix.lower() not in _CONVERT:
-        return [Bundle(str(path), arrays.read_npz(path))]
+    zipped = head.startswith(_ZIP) and kind in ("numpy", None) and path.suffix.lower() not in _CONVERT
+    if zipped or head.startswith(_NPY):
+        return [Bundle(str(path), arrays.read_numpy(path, zipped))]
     if kind == "numpy":
         raise UsageError(f"{path} is no .npy or .npz file, or is truncated.", "Save it with numpy.savez.")
     if kind == "image":
@@ -87,19 +82,14 @@ def _file(path: Path, wanted: Wanted) -> list[Bundle]:
     if kind == "tensor":
         name, array = arrays.read_tensor(path)
         return [Bundle(str(path), {name if wanted.find(name) else UNNAMED: array})]
-    if kind == "json":
-        return _written(path, documents.read(path, wanted))
-    if kind == "table":
-        return _written(path, [tables.read(path, wanted)])
+    if kind in ("json", "table"):
+        return _written(path, documents.read(path, wanted) if kind == "json" else [tables.read(path, wanted)])
     raise UsageError(f"{path} is in no format that xrt reads.", _CONVERT.get(path.suffix.lower(), f"Give {FORMATS}."))
 
 
 def read_for(port: Port, key: str, path: Path, wanted: Wanted) -> list[Bundle]:
     """The values that a path holds for one port, under `key`, with any outputs stored beside them."""
-    is_input = key == port.name
-    narrow = dataclasses.replace(
-        wanted, inputs=[port], optional=frozenset(), outputs=wanted.outputs if is_input else ()
-    )
+    narrow = Wanted([port], wanted.outputs if key == port.name else (), ranges=wanted.ranges, notes=wanted.notes)
     found = []
     for bundle in read(path, narrow):
         names = list(bundle.values)
@@ -125,21 +115,19 @@ def join(origin: str | None, sides: Mapping[str, Sequence[Bundle]]) -> list[Bund
     return joined
 
 
-def _natural(path: Path) -> list[tuple[int, int, str]]:
-    """The order in which case_2 comes before case_10."""
-    return [(0, int(part), "") if part.isdecimal() else (1, 0, part) for part in re.split(r"(\d+)", path.name)]
-
-
 def _folder(folder: Path, wanted: Wanted, above: frozenset[Path]) -> list[Bundle]:
-    entries = sorted((entry for entry in folder.iterdir() if not _CLUTTER.fullmatch(entry.name)), key=_natural)
+    entries = natsorted(entry for entry in folder.iterdir() if not _CLUTTER.fullmatch(entry.name))
     if any(arrays.TENSOR_FILE.fullmatch(entry.name) for entry in entries):
         return [Bundle(str(folder), arrays.read_test_data_set(folder, wanted))]
     named = {entry: match for entry in entries if (match := wanted.find(entry.stem))}
     keys = [key for key, _ in named.values()]
-    if named and len(set(keys)) == len(keys) and all(port.name in keys for port in wanted.required):
-        if unused := [entry.name for entry in entries if entry not in named]:
-            wanted.notes.append(f"{folder}: no input or output of the model takes {listed(unused, 4)}.")
+    if named and len(set(keys)) == len(keys) and not wanted.lacks(keys):
+        wanted.note_unused(folder, [entry.name for entry in entries if entry not in named], 4)
         return join(str(folder), {key: read_for(port, key, entry, wanted) for entry, (key, port) in named.items()})
+    return _entries(folder, entries, wanted, above)
+
+
+def _entries(folder: Path, entries: Sequence[Path], wanted: Wanted, above: frozenset[Path]) -> list[Bundle]:
     found, skipped = [], []
     rows: dict[str, list[Path]] = {}
     for entry in entries:
@@ -149,12 +137,10 @@ def _folder(folder: Path, wanted: Wanted, above: frozenset[Path]) -> list[Bundle
                 found += _folder(entry, wanted, above | {entry.resolve()})
         elif not entry.exists():
             raise UsageError(f"{entry} is a link to a file that does not exist.", "Fetch the file, or remove the link.")
-        elif kind is None or entry.suffix == ".onnx" or not entry.is_file():
+        elif kind is None or not entry.is_file() or entry.suffix.lower() in _BESIDE_DATA.get(kind, ()):
             skipped.append(entry.name)
         elif kind in ("image", "bytes"):
             rows.setdefault(kind, []).append(entry)
-        elif kind == "table" and entry.suffix.lower() in (".txt", ".dat"):
-            skipped.append(entry.name)  # in a folder these are usually notes or labels
         else:
             found += _file(entry, wanted)
     if skipped:

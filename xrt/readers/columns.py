@@ -1,7 +1,5 @@
 """Match a table's columns to the model's inputs and outputs."""
 
-from __future__ import annotations
-
 import json
 import math
 import re
@@ -108,48 +106,56 @@ def _lists(table: Table, index: int) -> list[object]:
     return values
 
 
-def _array(table: Table, port: Port, indices: list[int], mark: str | None, notes: list[str]) -> Array | list[object]:
-    if port.dtype != STRING and len(indices) == 1 and table.rows[0][indices[0]].lstrip().startswith("["):
-        return _lists(table, indices[0])
-    shape, width = row_shape(port), row_width(port)
-    standing = len(indices) == 1 and width == len(table.rows) and width > 1
-    if width not in (None, len(indices)) and not standing:
-        shown = f" ({listed(map(table.label, indices), 6)})" if table.names else ""
-        raise UsageError(
-            f"{table.origin} has {counted(len(indices), 'column')}{shown}, and {port} takes {width} a row.",
-            f"Remove the others, or name its columns {port.name}_0, {port.name}_1 and so on."
-            if len(indices) > (width or 0)
-            else "Separate the columns with commas, semicolons or tabs, and give each value its own.",
+def _numbers(table: Table, port: Port, indices: list[int], mark: str | None) -> Array:
+    def column(index: int) -> Array:
+        place = f"column {table.label(index)},"
+        return numerals.parse(
+            table.column(index), port.dtype, mark, lambda row: f"{table.origin}, {table.places[row]}, {place}"
         )
-    if port.dtype == STRING and any(cell != cell.strip(" ") for index in indices for cell in table.column(index)):
-        notes.append(f"{table.origin}: some texts for {port.name} start or end with a space, which was kept.")
-    columns = [
-        as_strings(table.column(index))
-        if port.dtype == STRING
-        else numerals.parse(
-            table.column(index),
-            port.dtype,
-            mark,
-            lambda row, index=index: f"{table.origin}, {table.places[row]}, column {table.label(index)},",  # type: ignore[misc]
-        )
-        for index in indices
-    ]
+
+    columns = [column(index) for index in indices]
     array = np.stack(columns, axis=1)
     if array.dtype.kind == "f" and any(column.dtype.kind in "iu" for column in columns):
         # Stacking has rounded the large identifiers.
         digits = [str(value) for column in columns for value in column.tolist()]
-        array = numerals.parse(digits, port.dtype, ".", lambda _: table.origin).reshape(len(columns), -1).T
-    if standing:
-        notes.append(f"{table.origin}: its one column was read as one row of {port.name}.")
-        array = array.T
-    if shape == () or (shape is not None and shape.count(None) > 1):
-        return array[:, 0] if shape == () else array
+        return numerals.parse(digits, port.dtype, ".", lambda _: table.origin).reshape(len(columns), -1).T
+    return array
+
+
+def _rows(array: Array, port: Port, origin: str, notes: list[str]) -> Array:
+    shape = row_shape(port)
     sizes = [-1 if size is None else size for size in shape or [None]]
-    if array.shape[1] % max(1, abs(math.prod(sizes))):
+    if shape == ():
+        return array[:, 0]
+    if sizes.count(-1) > 1 or array.shape[1] % max(1, abs(math.prod(sizes))):
         return array  # `fit` says that its shape is wrong
     if sum(size != 1 for size in sizes) > 1:
-        notes.append(f"{table.origin}: each row was reshaped to fit {port}, with the last axis varying fastest.")
+        notes.append(f"{origin}: each row was reshaped to fit {port}, with the last axis varying fastest.")
     return array.reshape(len(array), *sizes)
+
+
+def _array(table: Table, port: Port, indices: list[int], mark: str | None, notes: list[str]) -> Array | list[object]:
+    if port.dtype != STRING and len(indices) == 1 and table.rows[0][indices[0]].lstrip().startswith("["):
+        return _lists(table, indices[0])
+    width = row_width(port) or len(indices)
+    standing = len(indices) == 1 < width == len(table.rows)
+    if width != len(indices) and not standing:
+        shown = f" ({listed(map(table.label, indices), 6)})" if table.names else ""
+        raise UsageError(
+            f"{table.origin} has {counted(len(indices), 'column')}{shown}, and {port} takes {width} a row.",
+            f"Remove the others, or name its columns {port.name}_0, {port.name}_1 and so on."
+            if len(indices) > width
+            else "Separate the columns with commas, semicolons or tabs, and give each value its own.",
+        )
+    if port.dtype == STRING:
+        array = as_strings(list(map(table.column, indices))).T
+        if any(cell != cell.strip(b" ") for cell in array.flat):
+            notes.append(f"{table.origin}: some texts for {port.name} start or end with a space, which was kept.")
+    else:
+        array = _numbers(table, port, indices, mark)
+    if standing:
+        notes.append(f"{table.origin}: its one column was read as one row of {port.name}.")
+    return _rows(array.T if standing else array, port, table.origin, notes)
 
 
 def _is_one_vector(table: Table, wanted: Wanted) -> bool:
@@ -166,31 +172,38 @@ def _are_labels(table: Table, port: Port, indices: list[int]) -> bool:
     return bool(named) and is_float(port.dtype) and all(cell.strip().isalnum() for cell in table.column(indices[0]))
 
 
+def _choose(table: Table, wanted: Wanted) -> dict[str, tuple[Port, list[int]]]:
+    chosen = {} if _is_one_vector(table, wanted) else _named(table, wanted)
+    for key, (port, indices) in list(chosen.items()):
+        if key != port.name and _are_labels(table, port, indices):
+            name = table.label(chosen.pop(key)[1][0])
+            wanted.notes.append(
+                f"{table.origin}: {name} looks like labels. If it is the model's output, name it {key}."
+            )
+    if (only := wanted.only) and only.name not in chosen:
+        if features := _features(table, only, _free(table, chosen)):
+            chosen[only.name] = only, features
+            if table.names:
+                order = listed(map(table.label, features), 8)
+                wanted.notes.append(f"{table.origin}: {only.name} was read from {order}, in that order.")
+    return chosen
+
+
+def _free(table: Table, chosen: dict[str, tuple[Port, list[int]]]) -> list[int]:
+    return sorted(set(range(len(table.rows[0]))).difference(*(indices for _, indices in chosen.values())))
+
+
 def to_arrays(table: Table, wanted: Wanted) -> dict[str, object]:
     if not table.rows:
         raise UsageError(f"{table.origin} has no rows of data.", "Add a row for each example.")
-    chosen = {} if _is_one_vector(table, wanted) else _named(table, wanted)
-    every = range(len(table.rows[0]))
-    labels = [key for key, (port, indices) in chosen.items() if key != port.name and _are_labels(table, port, indices)]
-    for key in labels:
-        name = table.label(chosen.pop(key)[1][0])
-        wanted.notes.append(f"{table.origin}: {name} looks like labels. If it is the model's output, name it {key}.")
-    if (port := wanted.only) and port.name not in chosen:
-        free = [index for index in every if all(index not in taken for _, taken in chosen.values())]
-        if features := _features(table, port, free):
-            chosen[port.name] = port, features
-            if table.names:
-                order = listed(map(table.label, features), 8)
-                wanted.notes.append(f"{table.origin}: {port.name} was read from {order}, in that order.")
-    if missing := [port for port in wanted.required if port.name not in chosen]:
+    chosen = _choose(table, wanted)
+    if missing := wanted.lacks(chosen):
         held = f"its columns are {listed(table.names, 12)}" if table.names else "it has no header"
         raise UsageError(
             f"{table.origin} has no column for {listed(missing)} ({held}).",
             "Name the columns after the model's inputs, or use --inputs NAME=PATH.",
         )
-    used = {index for _, indices in chosen.values() for index in indices}
-    if unused := [table.label(index) for index in every if index not in used and table.names and table.names[index]]:
-        wanted.notes.append(f"{table.origin}: no input or output of the model takes {listed(unused, 6)}.")
+    wanted.note_unused(table.origin, [table.names[i] for i in _free(table, chosen) if table.names and table.names[i]])
     numeric = [index for port, indices in chosen.values() if port.dtype != STRING for index in indices]
     mark = numerals.decimal_mark(row[index] for row in table.rows for index in numeric)
     return {key: _array(table, port, indices, mark, wanted.notes) for key, (port, indices) in chosen.items()}

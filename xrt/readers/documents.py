@@ -1,8 +1,8 @@
 """Read JSON and JSON Lines: arrays, objects of arrays, records, and the requests of model servers."""
 
-from __future__ import annotations
-
 import base64
+import functools
+import itertools
 import json
 import re
 from pathlib import Path
@@ -16,8 +16,9 @@ from xrt.core.tensors import STRING, as_strings
 from xrt.core.wording import listed
 from xrt.readers import columns, numerals
 from xrt.readers.text import read_text
-from xrt.readers.wanted import UNNAMED, Wanted, output_key
+from xrt.readers.wanted import UNNAMED, Wanted
 
+Record = dict[str, Any]
 _INPUT_WRAPPERS = ("instances", "inputs", "data", "records", "rows")
 _OUTPUT_WRAPPERS = ("predictions", "outputs")
 _SLIPS = (
@@ -71,30 +72,37 @@ def _cell(value: Any) -> str:
     return value if isinstance(value, str) else json.dumps(value)
 
 
+def _flattened(value: Any, port: Port, origin: str) -> tuple[list[Any], tuple[int, ...]]:
+    shape: tuple[int, ...] = ()
+    items = [value]
+    while any(isinstance(item, list) for item in items):
+        sizes = [len(item) if isinstance(item, list) else None for item in items]
+        if (odd := next((i for i, size in enumerate(sizes) if size != sizes[0]), None)) is not None:
+            place = _place(origin, port, shape, odd)
+            raise UsageError(f"{place} differs in length from the first.", "Pad the rows, or give each a file.")
+        if len(shape) == 32:
+            raise UsageError(f"{origin} is nested too deeply for {port}.", "Check the file.")
+        shape, items = (*shape, len(items[0])), list(itertools.chain.from_iterable(items))
+    return items, shape
+
+
+def _place(origin: str, port: Port, shape: tuple[int, ...], index: int) -> str:
+    return f"{origin}: {port.name}" + "".join(f"[{i}]" for i in np.unravel_index(index, shape))
+
+
 def to_array(value: Any, port: Port, origin: str) -> Any:
     """Nested lists as an array, with the place of whatever does not belong in it."""
     if isinstance(value, np.ndarray):
         return value
-    if isinstance(value, dict) and value and all(key.isdigit() for key in value):  # a pandas column
+    if isinstance(value, dict) and value and all(map(str.isdigit, value)):  # a pandas column
         value = [value[key] for key in sorted(value, key=int)]
-    shape: tuple[int, ...] = ()
-    items = [value]
-
-    def place(index: int) -> str:
-        return f"{origin}: {port.name}" + "".join(f"[{i}]" for i in (np.unravel_index(index, shape) if shape else ()))
-
-    while any(isinstance(item, list) for item in items):
-        sizes = [len(item) if isinstance(item, list) else None for item in items]
-        if (odd := next((i for i, size in enumerate(sizes) if size != sizes[0]), None)) is not None:
-            raise UsageError(f"{place(odd)} differs in length from the first.", "Pad the rows, or give each a file.")
-        if len(shape) == 32:
-            raise UsageError(f"{origin} is nested too deeply for {port}.", "Check the file.")
-        shape, items = (*shape, len(items[0])), [inner for item in items for inner in item]
+    items, shape = _flattened(value, port, origin)
+    place, types = functools.partial(_place, origin, port, shape), set(map(type, items))
     if port.dtype != STRING:
-        if all(type(item) is float for item in items):
+        if types <= {float}:
             return np.array(items).reshape(shape)
-        cells = [_cell(item) for item in items]
-        mark = "." if any(type(item) is float for item in items) and "," not in "".join(cells) else None
+        cells = list(map(_cell, items))
+        mark = "." if float in types and "," not in "".join(cells) else None
         return numerals.parse(cells, port.dtype, mark, place).reshape(shape)
     for index, item in enumerate(items):
         try:
@@ -113,21 +121,23 @@ def _tensor(entry: dict[str, Any], origin: str) -> Any:
         raise UsageError(f"{origin}: the data of {entry['name']} does not fill its shape.", "Check both.") from error
 
 
-def _records(records: list[dict[str, Any]], origin: str, wanted: Wanted) -> list[dict[str, Any]]:
-    if all(record.keys() >= {"name", "shape", "data"} for record in records):
-        return [{str(record["name"]): _tensor(record, origin) for record in records}]
-    if all(_wrapper(record, _INPUT_WRAPPERS, wanted) for record in records):
-        return [case for record in records for case in _cases(record, origin, wanted)]
-    keyed = [{(found[0] if (found := wanted.find(k)) else k): v for k, v in record.items()} for record in records]
-    names = list(dict.fromkeys(name for record in keyed for name in record))
+def _keyed(records: list[Record], origin: str, wanted: Wanted) -> tuple[list[Record], list[str]]:
+    """The records under the ports' own keys, and all those keys."""
+    keyed = [{(wanted.find(key) or [key])[0]: value for key, value in record.items()} for record in records]
+    names = list(dict.fromkeys(itertools.chain.from_iterable(keyed)))
     for number, (record, original) in enumerate(zip(keyed, records), 1):
         if len(record) < len(original):
             raise UsageError(f"{origin}, record {number}, names one input twice.", "Remove or rename one.")
         if lacking := [name for name in names if name not in record and columns.claim(name, wanted)]:
             raise UsageError(f"{origin}, record {number}, has no {listed(lacking)}.", "Give each the same keys.")
+    return keyed, names
+
+
+def _rows(records: list[Record], origin: str, wanted: Wanted) -> list[Record]:
+    keyed, names = _keyed(records, origin, wanted)
     ports = [port for port in wanted.inputs if port.name in names]
-    if not ports or any(port.name not in names for port in wanted.required):
-        rows = [[_cell(record.get(name)) for name in names] for record in keyed]
+    if not ports or wanted.lacks(names):
+        rows = [list(map(_cell, map(record.get, names))) for record in keyed]
         places = [f"record {number}" for number in range(1, len(rows) + 1)]
         return [columns.to_arrays(columns.Table(origin, names, rows, places), wanted)]
     shapes = {tuple(to_array(record[port.name], port, origin).shape for port in ports) for record in keyed}
@@ -137,16 +147,38 @@ def _records(records: list[dict[str, Any]], origin: str, wanted: Wanted) -> list
     return [{name: [record.get(name) for record in keyed] for name in names}]
 
 
-def _wrapper(document: dict[str, Any], names: tuple[str, ...], wanted: Wanted) -> str | None:
+def _records(records: list[Record], origin: str, wanted: Wanted) -> list[Record]:
+    if all(record.keys() >= {"name", "shape", "data"} for record in records):
+        return [{str(record["name"]): _tensor(record, origin) for record in records}]
+    if all(_wrapper(record, wanted) for record in records):
+        return [case for record in records for case in _cases(record, origin, wanted)]
+    return _rows(records, origin, wanted)
+
+
+def _wrapper(document: Record, wanted: Wanted) -> str | None:
     """The key under which a request keeps its values. A port may itself be called `inputs`."""
     for key, value in document.items():
         nested = _is_records(value) or (isinstance(value, dict) and any(map(wanted.find, value)))
-        if key.lower() in names and (nested or not any(map(Wanted(wanted.inputs).find, document))):
+        if key.lower() in _INPUT_WRAPPERS and (nested or not any(map(Wanted(wanted.inputs).find, document))):
             return key
     return None
 
 
-def _cases(document: Any, origin: str, wanted: Wanted) -> list[dict[str, Any]]:
+def _answered(cases: list[Record], request: Record, origin: str, wanted: Wanted) -> list[Record]:
+    """The cases of a request, with the outputs that it stores."""
+    answer = next((request[key] for key in request if key.lower() in _OUTPUT_WRAPPERS), None)
+    if answer is not None and wanted.outputs and len(cases) != 1:
+        wanted.notes.append(f"{origin}: its outputs were not checked, as its inputs make several cases.")
+    elif answer is not None and wanted.outputs:
+        for name, value in _cases(answer, origin, Wanted(wanted.outputs))[0].items():
+            if name == UNNAMED and len(wanted.outputs) == 1:
+                name = wanted.outputs[0].name
+            found = Wanted((), wanted.outputs).find(name)
+            cases[0][found[0] if found else f"outputs.{name}"] = value
+    return cases
+
+
+def _cases(document: Any, origin: str, wanted: Wanted) -> list[Record]:
     if _is_records(document):
         return _records(document, origin, wanted)
     if not isinstance(document, dict) or _is_blob(document):
@@ -156,20 +188,9 @@ def _cases(document: Any, origin: str, wanted: Wanted) -> list[dict[str, Any]]:
         if not all(isinstance(row, list) and len(row) == len(names) for row in rows):
             raise UsageError(f"{origin} has rows that do not match its columns.", "Give each a value for every column.")
         return _records([dict(zip(map(str, names), row)) for row in rows], origin, wanted)
-    if key := _wrapper(document, _INPUT_WRAPPERS, wanted):
-        cases = _cases(document[key], origin, wanted)
-        answer = next((document[key] for key in document if key.lower() in _OUTPUT_WRAPPERS), None)
-        if answer is not None and len(cases) == 1 and wanted.outputs:
-            for name, value in _cases(answer, origin, Wanted(wanted.outputs))[0].items():
-                if name == UNNAMED and len(wanted.outputs) == 1:
-                    name = wanted.outputs[0].name
-                found = Wanted((), wanted.outputs).find(name)
-                cases[0][output_key(found[1]) if found else f"outputs.{name}"] = value
-        elif answer is not None and wanted.outputs:
-            wanted.notes.append(f"{origin}: its outputs were not checked, as its inputs make several cases.")
-        return cases
-    flat = not any(isinstance(value, list | dict) for value in document.values())
-    if document and flat and not any(map(wanted.find, document)):
+    if key := _wrapper(document, wanted):
+        return _answered(_cases(document[key], origin, wanted), document, origin, wanted)
+    if document and not {list, dict} & set(map(type, document.values())) and not any(map(wanted.find, document)):
         return _records([document], origin, wanted)
     return [document]
 

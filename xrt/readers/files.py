@@ -1,7 +1,5 @@
 """Read the user's `--inputs` into cases."""
 
-from __future__ import annotations
-
 import dataclasses
 import os
 from collections.abc import Mapping, Sequence

@@ -1,7 +1,5 @@
 """Make a user's array fit an input's type and shape, or say why it cannot."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Sequence
 from typing import Any
@@ -21,11 +19,9 @@ def _cast(array: Array, port: Port, origin: str) -> Array:
         raise wrong
     if array.dtype.kind == "V" and have.startswith("void"):  # how NumPy reads bfloat16 back
         raise UsageError(f"{origin} gives values of no known type for {port}.", "Save them as float32.")
-    if have == STRING:
-        if not all(isinstance(item, str | bytes) for item in array.ravel()):
-            raise wrong
+    if have == STRING and all(isinstance(item, str | bytes) for item in array.ravel()):
         return as_strings(array)
-    if array.dtype.kind == "c" and not port.dtype.startswith("complex"):
+    if have == STRING or (array.dtype.kind == "c" and not port.dtype.startswith("complex")):
         raise wrong
     with np.errstate(all="ignore"):
         result = array.astype(numpy_dtype(port.dtype))
@@ -84,10 +80,14 @@ def fit(values: Any, port: Port, origin: str, notes: list[str]) -> Array:
             if port.accepts(shape) or _holds_batches(port, shape):
                 notes.append(f"{origin}: {port.name} was read as {shape_text(shape)}, adding axes of size 1.")
                 return array.reshape(shape)
+    raise misshapen(array, port, origin)
+
+
+def misshapen(array: Array, port: Port, origin: str) -> UsageError:
     hint = "Reshape it to the input's shape."
     if array.ndim == 4 and any(port.accepts(array.transpose(o).shape) for o in ((0, 2, 3, 1), (0, 3, 1, 2))):
         hint = "Its channels are on another axis: transpose it."
-    raise UsageError(f"{origin} gives shape {shape_text(array.shape)} for {port}.", hint)
+    return UsageError(f"{origin} gives shape {shape_text(array.shape)} for {port}.", hint)
 
 
 def fixed_value(items: Sequence[Any], port: Port, shape: Sequence[int] | None) -> Array:
@@ -95,9 +95,8 @@ def fixed_value(items: Sequence[Any], port: Port, shape: Sequence[int] | None) -
     origin = f"--value {port.name}"
     items = np.ravel(np.asarray(items, object)).tolist()
     try:
-        words = {"true": 1, "false": 0}
-        flat = np.array(items if port.dtype == STRING else [words.get(str(i).lower(), i) for i in items], object)
-        array = _cast(flat if port.dtype == STRING else flat.astype(np.float64), port, origin)
+        numbers = [{"true": 1, "false": 0}.get(str(item).lower(), item) for item in items]
+        array = _cast(np.array(items, object) if port.dtype == STRING else np.array(numbers, float), port, origin)
     except ValueError:
         raise UsageError(f"{origin} is no list of numbers.", f"Write it as {origin}=0.6,0.7.") from None
     free: tuple[int | None, ...] = (None,) * (array.size > 1)

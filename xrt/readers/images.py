@@ -1,7 +1,5 @@
 """Decode images into an input's size, channels, layout and scale, and say what was done to them."""
 
-from __future__ import annotations
-
 import itertools
 import math
 import struct
@@ -9,6 +7,7 @@ import warnings
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -19,10 +18,12 @@ from xrt.core.wording import counted, listed
 from xrt.readers import spill
 from xrt.readers.wanted import Wanted
 
+if TYPE_CHECKING:
+    from PIL.Image import Image as Picture
+
 _FORMATS = ("PNG", "JPEG", "BMP", "GIF", "TIFF", "WEBP", "PPM")
 SUFFIXES = (".png", ".jpg", ".jpeg", ".jfif", ".bmp", ".gif", ".tif", ".tiff", ".webp", ".pgm", ".ppm")
 _MODES = {1: "L", 3: "RGB", 4: "RGBA"}
-_MODE_NAMES = {"L": "grey", "RGB": "RGB", "RGBA": "RGBA"}
 
 
 @dataclass(frozen=True)
@@ -40,13 +41,11 @@ def _layout(port: Port) -> Layout:
     # With three axes, the first is the batch unless the last looks like channels.
     if len(shape) == 4 or (len(shape) == 3 and shape[0] in (None, 1) and shape[2] not in _MODES):
         shape = shape[1:]
-    if len(shape) == 3 and shape[2] in _MODES:
-        return Layout("HWC", shape[0], shape[1], shape[2])
-    if len(shape) == 3 and shape[0] in _MODES:
+    if len(shape) == 3 and shape[0] in _MODES and shape[2] not in _MODES:
         return Layout("CHW", shape[1], shape[2], shape[0])
-    if len(shape) == 3 and shape[2] is None:
-        return Layout("HWC", shape[0], shape[1], None)
-    if len(shape) == 2 and (len(port.shape or ()) == 3 or shape[0] not in (None, 1)):
+    if len(shape) == 3 and shape[2] in (*_MODES, None):
+        return Layout("HWC", *shape)
+    if len(shape) == 2 and (shape != port.shape or shape[0] not in (None, 1)):
         return Layout("HW", shape[0], shape[1], 1)
     raise UsageError(
         f"An image does not fit {port}, which has no height, width and 1, 3 or 4 channels.",
@@ -54,13 +53,11 @@ def _layout(port: Port) -> Layout:
     )
 
 
-def _decode(path: Path, layout: Layout, steps: dict[str, None], sizes: dict[str, None]) -> Array:
-    """One image as height, width and channels, in 0 to 255."""
+def _open(path: Path, steps: dict[str, None]) -> "Picture":
     from PIL import ExifTags, Image, ImageOps
 
     try:
-        with warnings.catch_warnings():
-            warnings.simplefilter("ignore")
+        with warnings.catch_warnings(action="ignore"):
             warnings.simplefilter("error", Image.DecompressionBombWarning)
             with Image.open(path, formats=_FORMATS) as file:
                 if getattr(file, "n_frames", 1) > 1:
@@ -77,10 +74,18 @@ def _decode(path: Path, layout: Layout, steps: dict[str, None], sizes: dict[str,
             f"{path} has more than 8 bits a pixel, and there is no one way to scale those.",
             "Scale it as your application does, and save it with numpy.save.",
         )
+    return image
+
+
+def _decode(path: Path, layout: Layout, steps: dict[str, None], sizes: dict[str, None]) -> Array:
+    """One image as height, width and channels, in 0 to 255."""
+    from PIL import Image
+
+    image = _open(path, steps)
     mode = _MODES[layout.channels or (1 if image.mode in ("1", "L", "LA") else 3)]
     if image.mode != mode:
         dropped = ", dropping transparency" if image.has_transparency_data and mode != "RGBA" else ""
-        steps[f"converted to {_MODE_NAMES[mode]}{dropped}"] = None
+        steps[f"converted to {'grey' if mode == 'L' else mode}{dropped}"] = None
         image = (image.convert("RGBA") if image.mode == "P" else image).convert(mode)
     size = (layout.width or image.width, layout.height or image.height)
     if size != image.size:

@@ -1,7 +1,5 @@
 """Read numbers as people and spreadsheets write them. One that could mean two things is never guessed."""
 
-from __future__ import annotations
-
 import re
 import unicodedata
 from collections.abc import Callable, Iterable, Sequence
@@ -88,7 +86,7 @@ def parse(cells: Sequence[str], dtype: str, mark: str | None, place: Callable[[i
     for index in np.flatnonzero(np.isinf(floats)).tolist():
         if "inf" not in texts[index].lower():
             raise UsageError(f"{place(index)} holds {cells[index][:40]}, which is too large.", "Check the value.")
-    if is_inexact(dtype) or not (np.abs(floats) < 2.0**64).all() or (np.abs(floats) < 2.0**53).all():
+    if is_inexact(dtype) or not 2.0**53 <= np.abs(floats).max(initial=0) < 2.0**64:
         return floats
     exact = [Decimal(text) for text in texts]  # float64 would change an identifier above 2**53
     if any(number != int(number) for number in exact):

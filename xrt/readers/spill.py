@@ -1,7 +1,5 @@
 """Keep large arrays on disk, so that a data set need not fit in memory."""
 
-from __future__ import annotations
-
 import math
 import tempfile
 from collections.abc import Iterable, Iterator, Sequence
@@ -25,8 +23,11 @@ def gather(parts: Iterable[Array], shape: Sequence[int], dtype: np.dtype) -> Arr
     """The parts, joined along their first axis. A large result is backed by a file that goes when it does."""
     if dtype.hasobject or math.prod(shape) * dtype.itemsize < MAPPED_FROM_BYTES:
         return np.concatenate(list(parts))
+    return mapped((part.tobytes() for part in parts), dtype).reshape(shape)
+
+
+def mapped(blocks: Iterable[bytes], dtype: np.dtype) -> Array:
     with tempfile.TemporaryFile(prefix="xrt-") as file:
-        for part in parts:  # written, not assigned to a mapping, so that a full disk is an error and no SIGBUS
-            file.write(part.tobytes())
+        file.writelines(blocks)  # written, not assigned to a mapping, so that a full disk is an error and no SIGBUS
         file.flush()
-        return np.asarray(np.memmap(file, dtype, "r", shape=tuple(shape)))
+        return np.asarray(np.memmap(file, dtype, "r"))

@@ -1,18 +1,16 @@
 """Find the table in a CSV file: its delimiter, its header and its rows."""
 
-from __future__ import annotations
-
-import collections
+import contextlib
 import csv
 import io
 import itertools
 import math
 import re
+import statistics
 from pathlib import Path
 from typing import NamedTuple
 
 from xrt.core.errors import UsageError
-from xrt.core.tensors import STRING
 from xrt.core.wording import counted, listed
 from xrt.readers import columns, numerals
 from xrt.readers.columns import Table
@@ -64,33 +62,31 @@ def _names_input(row: Row, wanted: Wanted) -> int:
     return len({each[0] for each in found if each} & {port.name for port in wanted.inputs})
 
 
+def _merit(rows: list[Row], delimiter: str, wanted: Wanted) -> tuple[int, bool, float]:
+    """How many inputs the split names, whether it looks like a table, and the share of its rows that have one width."""
+    named, named_width = max((_names_input(row, wanted), len(row.cells)) for row in rows[:20])
+    numeric = [row for row in rows if any(map(numerals.is_number, row.filled))]
+    if delimiter == _NO_DELIMITER:
+        # "1,5" is one number only under a header of one cell. Without one it is two.
+        single = wanted.only is not None and columns.row_width(wanted.only) == 1
+        return named, bool(named) or (single and len(numeric) == len(rows) - 1 and _is_one_word(rows[0])), math.inf
+    widths = [len(row.cells) for row in (rows if wanted.takes_text else numeric or rows)]
+    if (width := statistics.mode(widths)) == 1 or (named and named_width == 1):
+        return 0, False, 0
+    tabular = any((len(numeric) * 2 >= len(rows), named, wanted.takes_text))
+    return named, tabular, round(widths.count(width) / len(widths), 1)
+
+
 def _delimiter(text: str, path: Path, wanted: Wanted) -> str:
     """The one that finds the inputs' names, or else that gives most rows one width."""
-    has_text = any(port.dtype == STRING for port in wanted.inputs)
-
-    def merit(delimiter: str) -> tuple[int, bool, float]:
-        try:
-            rows = _split(text, delimiter, path, _SAMPLE_ROWS)
-        except UsageError:
-            return -1, False, 0
-        if not rows:
-            return -1, False, 0
-        named = max((_names_input(row, wanted), len(row.cells)) for row in rows[:20])
-        numeric = [row for row in rows if any(map(numerals.is_number, row.filled))]
-        body = rows if has_text or not numeric else numeric
-        width, count = collections.Counter(len(row.cells) for row in body).most_common(1)[0]
-        if delimiter == _NO_DELIMITER:
-            # "1,5" is one number only under a header of one cell. Without one it is two.
-            single = wanted.only is not None and columns.row_width(wanted.only) == 1
-            headed = single and len(numeric) == len(rows) - 1 and _is_one_word(rows[0])
-            return named[0], bool(named[0]) or headed, math.inf
-        if width == 1 or (named[0] and named[1] == 1):
-            return 0, False, 0
-        return named[0], len(numeric) * 2 >= len(rows) or bool(named[0]) or has_text, round(count / len(body), 1)
-
-    candidates = [each for each in _DELIMITERS if each in text and not (has_text and each == " ")]
-    best = max([*candidates, _NO_DELIMITER], key=merit)
-    if best != _NO_DELIMITER or merit(best)[1] or not candidates or (has_text and wanted.only):
+    candidates = [each for each in _DELIMITERS if each in text and not (wanted.takes_text and each == " ")]
+    merits = dict.fromkeys([*candidates, _NO_DELIMITER], (-1, False, 0.0))
+    for each in merits:
+        with contextlib.suppress(UsageError):
+            if rows := _split(text, each, path, _SAMPLE_ROWS):
+                merits[each] = _merit(rows, each, wanted)
+    best = max(merits, key=merits.__getitem__)
+    if best != _NO_DELIMITER or merits[best][1] or not candidates or (wanted.takes_text and wanted.only):
         return best
     # Nothing fits, so the likeliest one gives the most telling message.
     return max(candidates, key=lambda each: text.count(each) * (each != " "))
@@ -117,24 +113,22 @@ def _is_pandas_header(rows: list[Row]) -> bool:
 def _find_header(rows: list[Row], wanted: Wanted) -> tuple[Row | None, int]:
     """The header, if there is one, and the index of the first row of data."""
     sample = rows[:_SAMPLE_ROWS]
-    width = collections.Counter(len(row.filled) for row in reversed(sample)).most_common(1)[0][0]
+    width = statistics.mode(len(row.filled) for row in reversed(sample))
     scores = [(_names_input(row, wanted), len(row.filled) >= width) for row in sample[:20]]
     if max(scores)[0]:
         index = scores.index(max(scores))
         return rows[index], index + 1
-    if any(port.dtype == STRING for port in wanted.inputs):
+    if wanted.takes_text:
         return (rows[0], 1) if width > 1 else (None, 0)
     # A title is narrower than the table, or has no number. A full row with a slip in it is data, and is reported.
-    start = next(
-        (
-            index
-            for index, row in enumerate(sample)
-            if not _is_wordy(row) and (len(row.filled) >= width or all(map(numerals.is_number, row.filled)))
-        ),
-        None,
-    )
-    if start is None:
-        return rows[0], 1
+    for index, row in enumerate(sample):
+        if not _is_wordy(row) and (len(row.filled) >= width or all(map(numerals.is_number, row.filled))):
+            return _header_near(rows, index, width)
+    return rows[0], 1
+
+
+def _header_near(rows: list[Row], start: int, width: int) -> tuple[Row | None, int]:
+    """As `_find_header`, given the first row that has numbers."""
     if _is_pandas_header(rows[start:]):
         return rows[start], start + 1
     after = rows[start + 1 : start + 3]
@@ -158,46 +152,48 @@ def _is_units(row: Row, below: Row) -> bool:
     return len(above) > 1 and bool(words) and _is_wordy(row)
 
 
-def _table(rows: list[Row], path: Path, wanted: Wanted) -> Table:
-    header, start = _find_header(rows, wanted)
-    skipped = [row for row in rows[:start] if row is not header]
-    width = len(header.cells) if header else len(rows[start].cells)
-    textual = any(port.dtype == STRING for port in wanted.inputs)
-    body = []
-    for row in rows[start:]:
-        repeated = header and width > 1 and row.cells == header.cells and _is_wordy(header)
-        if repeated or (_is_remark(row) and (not textual or len(row.cells) < width)):
-            skipped.append(row)
-        else:
-            body.append(row)
+def _is_footer(row: Row, first: Row, wanted: Wanted) -> bool:
+    total = not wanted.takes_text and _TOTAL.fullmatch(row.filled[0].strip())
+    return bool(total) or (len(row.filled) == 1 < len(first.filled) and _is_wordy(row) and " " in row.filled[0])
+
+
+def _body(rows: list[Row], header: Row | None, width: int, wanted: Wanted) -> list[Row]:
+    """The rows of data, among those below the header."""
+    repeated = header.cells if header and width > 1 and _is_wordy(header) else None
+    remark_width = width if wanted.takes_text else math.inf
+    body = [row for row in rows if row.cells != repeated and not (_is_remark(row) and len(row.cells) < remark_width)]
     if header and len(body) > 1 and _is_units(body[0], body[1]):
-        skipped.append(body.pop(0))
-    while len(body) > 1 and (
-        (not textual and _TOTAL.fullmatch(body[-1].filled[0].strip()))
-        or (len(body[-1].filled) == 1 < len(body[0].filled) and _is_wordy(body[-1]) and " " in body[-1].filled[0])
-    ):
-        skipped.append(body.pop())
-    if skipped:
-        lines = listed(sorted(row.line for row in skipped), 4)
-        wanted.notes.append(f"{path}: a title, remark, total or row of units was skipped at line {lines}.")
-    # Spreadsheets pad with empty columns on either side.
-    every = [*([header] if header else []), *body]
-    kept = [i for i in range(width) if any(i < len(row.cells) and row.cells[i].strip() for row in every)]
-    for row in body:
-        if any(cell.strip() for cell in row.cells[width:]) or (not header and len(row.cells) <= kept[-1]):
-            cells = counted(len(row.cells), "cell")
+        del body[0]
+    while len(body) > 1 and _is_footer(body[-1], body[0], wanted):
+        del body[-1]
+    return body
+
+
+def _aligned(rows: list[Row], headed: bool, width: int, path: Path, wanted: Wanted) -> list[list[str]]:
+    """The rows' cells, without the empty columns that spreadsheets pad with on either side."""
+    padded = [row.cells + [""] * (width - len(row.cells)) for row in rows]
+    kept = [index for index in range(width) if any(cells[index].strip() for cells in padded)]
+    for row in rows[headed:]:
+        if "".join(row.cells[width:]).strip() or (not headed and len(row.cells) <= kept[-1]):
             raise UsageError(
-                f"{path}, line {row.line}, has {cells}, and line {every[0].line} has {width}.",
+                f"{path}, line {row.line}, has {counted(len(row.cells), 'cell')}, and line {rows[0].line} has {width}.",
                 "Give every row the same columns. With decimal commas, separate the columns with semicolons.",
             )
-        if len(row.cells) <= kept[-1] and textual:
+        if len(row.cells) <= kept[-1] and wanted.takes_text:
             raise UsageError(f"{path}, line {row.line}, has too few cells.", "Give every row the same columns.")
-    return Table(
-        str(path),
-        [header.cells[i].strip().lstrip("#").strip() for i in kept] if header else None,
-        [[row.cells[i] if i < len(row.cells) else "" for i in kept] for row in body],
-        [f"line {row.line}" for row in body],
-    )
+    return [[cells[index] for index in kept] for cells in padded]
+
+
+def _table(rows: list[Row], path: Path, wanted: Wanted) -> Table:
+    header, start = _find_header(rows, wanted)
+    width = len((header or rows[start]).cells)
+    body = _body(rows[start:], header, width, wanted)
+    used = [header, *body] if header else body
+    if skipped := sorted({row.line for row in rows} - {row.line for row in used}):
+        wanted.notes.append(f"{path}: a title, remark, total or row of units was skipped at line {listed(skipped, 4)}.")
+    cells = _aligned(used, bool(header), width, path, wanted)
+    names = [name.strip().lstrip("#").strip() for name in cells.pop(0)] if header else None
+    return Table(str(path), names, cells, [f"line {row.line}" for row in body])
 
 
 def read(path: Path, wanted: Wanted) -> dict[str, object]:

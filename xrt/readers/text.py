@@ -1,52 +1,28 @@
 """Decode a text file as editors and spreadsheets save it."""
 
-from __future__ import annotations
-
-import codecs
+import json
 import re
 from pathlib import Path
 
 from xrt.core.errors import UsageError
 
-# UTF-32's little-endian mark starts with UTF-16's, so it comes first.
-_MARKS = (
-    (codecs.BOM_UTF32_LE, "utf-32"),
-    (codecs.BOM_UTF32_BE, "utf-32"),
-    (codecs.BOM_UTF16_LE, "utf-16"),
-    (codecs.BOM_UTF16_BE, "utf-16"),
-)
-
-
-def _encoding(data: bytes) -> str:
-    if marked := next((name for mark, name in _MARKS if data.startswith(mark)), None):
-        return marked
-    even, odd = data[0:400:2], data[1:400:2]
-    if odd and odd.count(0) > len(odd) / 2 > even.count(0):
-        return "utf-16-le"
-    return "utf-16-be" if even and even.count(0) > len(even) / 2 > odd.count(0) else "utf-8"
-
 
 def read_text(path: Path, notes: list[str]) -> str:
     """The file's text, with plain line ends."""
-    data = path.read_bytes()
-    encoding = _encoding(data)
-    try:
-        text = data.decode(encoding)
-    except UnicodeDecodeError as error:
-        line = data[: error.start].count(b"\n") + 1
-        wrong = UsageError(f"{path} is not {encoding.upper()} text at line {line}.", "Save it as UTF-8.")
-        # Valid UTF-8 beyond ASCII, beside the invalid byte, means a mixture or damage and no older encoding.
-        if encoding != "utf-8" or not data.decode(errors="ignore").isascii():
-            raise wrong from error
-        try:
-            text = data.decode("cp1252")
-        except UnicodeDecodeError:
-            raise wrong from error
-        notes.append(f"{path} is not UTF-8 (line {line}), so it was read as Windows-1252.")
-    text = text.lstrip("\ufeff").rstrip("\x1a")
+    from bs4 import UnicodeDammit
+
+    if not (data := path.read_bytes()):
+        return ""
+    # A fixed order: statistical detectors take a few rows of numbers for Chinese, or a column BMI for a bitmap.
+    decoded = UnicodeDammit(data, user_encodings=[json.detect_encoding(data), "Windows-1252", "Latin-1"])
+    text = re.sub(r"\r\r\n|\r\n?", "\n", (decoded.unicode_markup or "").lstrip("\ufeff").rstrip("\x1a"))
     if "\0" in text:
         raise UsageError(f"{path} holds zero bytes, so it is damaged or no text file.", "Save it again as UTF-8.")
-    text = text.replace("\r\r\n", "\n").replace("\r\n", "\n").replace("\r", "\n")
+    if not (encoding := decoded.original_encoding or "utf-8").startswith("utf"):
+        line = data.decode(errors="replace").partition("\ufffd")[0].count("\n") + 1
+        if not data.decode(errors="ignore").isascii():  # UTF-8 beside the invalid byte means a mixture or damage
+            raise UsageError(f"{path} is not UTF-8 text at line {line}.", "Save it as UTF-8.")
+        notes.append(f"{path} is not UTF-8 (line {line}), so it was read as {encoding.title()}.")
     # Pasted from a chat or a README. The fence's line stays, so that line numbers hold.
     fenced = re.fullmatch(r"```\w*(\n.*\n)```\s*", text, re.S)
     return fenced[1] if fenced else text

@@ -1,13 +1,13 @@
 """What a reader knows about the model, and how names in a user's file are matched to it."""
 
-from __future__ import annotations
-
 import re
 import unicodedata
-from collections.abc import Mapping, Sequence
+from collections.abc import Container, Mapping, Sequence
 from dataclasses import dataclass, field
 
 from xrt.core.cases import Port, match_port, plain_name
+from xrt.core.tensors import STRING
+from xrt.core.wording import listed
 
 # The key of an array that its file gives no name, as in numpy.savez.
 UNNAMED = "arr_0"
@@ -33,6 +33,17 @@ class Wanted:
         """The input that data with no name must be for."""
         ports = self.required or self.inputs
         return ports[0] if len(ports) == 1 else None
+
+    @property
+    def takes_text(self) -> bool:
+        return any(port.dtype == STRING for port in self.inputs)
+
+    def lacks(self, keys: Container[str]) -> list[Port]:
+        return [port for port in self.required if port.name not in keys]
+
+    def note_unused(self, origin: object, names: Sequence[str], most: int = 6) -> None:
+        if names:
+            self.notes.append(f"{origin}: no input or output of the model takes {listed(names, most)}.")
 
     def find(self, name: str) -> tuple[str, Port] | None:
         """The port that a name means, and its key: the port's name, marked if it is an output."""

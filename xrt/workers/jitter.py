@@ -11,11 +11,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from xrt.core.tensors import Array, dtype_name, float_format, is_float
-
-
-def names(text: str) -> frozenset[str]:
-    return frozenset(text.split())
-
+from xrt.graphs.graph import names
 
 # These copy or choose values and round nothing. Moving their results would break `x == max(x)`.
 EXACT = names("""
@@ -41,6 +37,7 @@ SUMS = names("""
 RUNNING_SUMS = names("Cumsum CumSum Cumprod")
 PRODUCTS = names("MatMul BatchMatMul BatchMatMulV2 BatchMatMulV3 Gemm Einsum")
 CONVOLUTIONS = names("Conv2D Conv3D DepthwiseConv2dNative Conv ConvTranspose Conv2DBackpropInput Conv3DBackpropInputV2")
+QUANTISED = PRODUCTS | CONVOLUTIONS | APPROXIMATED
 INTERPOLATIONS = names("ResizeBilinear ResizeBicubic ResizeArea ScaleAndTranslate CropAndResize Resize")
 # Their integer results may honestly differ where the operand ties.
 RANKINGS = names("ArgMax ArgMin TopK TopKV2")
@@ -107,7 +104,7 @@ class Jitter:
         if not is_float(dtype):
             return array
         epsilon = max(float_format(dtype)[0], self._epsilon)
-        if self._quantised and (op in PRODUCTS or op in CONVOLUTIONS or op in APPROXIMATED):
+        if self._quantised and op in QUANTISED:
             return self._quantise(array)
         if op in APPROXIMATED:
             return self._move(array, absolute=epsilon, keep_whole=False)
@@ -118,10 +115,12 @@ class Jitter:
             # The sampling position is a float, so its error grows with the side.
             side = max((*array.shape[1:], *operands[0].shape[1:], 16))
             return self._move(array, absolute=epsilon * _largest(array) * side / 16, keep_whole=False)
-        if dtype != "float32" or self._epsilon:
-            return self._move(array)  # narrower types accumulate in float32
+        # Narrower types accumulate in float32.
+        return self._move(array) if dtype != "float32" or self._epsilon else self._accumulated(op, operands, array)
+
+    def _accumulated(self, op: str, operands: Sequence[Array], array: Array) -> Array:
         if op in SUMS:
-            exact = _is_whole(operands[0], epsilon).all()
+            exact = _is_whole(operands[0], float_format("float32")[0]).all()
             return self._move(array, steps=math.sqrt(max(operands[0].size / array.size, 1)), keep_whole=bool(exact))
         if op in RUNNING_SUMS:
             return self._move(array, steps=math.sqrt(max(array.shape)))
