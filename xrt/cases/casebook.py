@@ -5,6 +5,7 @@ from __future__ import annotations
 import dataclasses
 import itertools
 import math
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -13,11 +14,11 @@ from xrt.cases import generate
 from xrt.cases.coverage import Coverage
 from xrt.cases.domains import Domain
 from xrt.cases.generate import Generator, Sizes, Style
+from xrt.cases.twins import Twin
 from xrt.core.cases import Case, shape_text
 from xrt.core.errors import Stopped
 from xrt.core.tensors import Array, dtype_name, is_float, is_inexact
 from xrt.core.wording import gist
-from xrt.judge.properties import Twin
 from xrt.sources.subject import Subject
 
 # Work is counted, not timed, so that the same model always gets the same cases. The unit is one multiply-add;
@@ -94,6 +95,12 @@ class Casebook:
         stretched = style.stretched and any(not domain.known for domain in self.work.domains.values())
         return self.add(Case(f"{next(self.numbers)}: {label} {sized}", calls, extreme=extreme, stretched=stretched))
 
+    def explore(self, sizes: Sizes, batch: int, style: Style) -> Case | None:
+        """Draw a case, and count what it reaches."""
+        if case := self.draw(sizes, batch, style):
+            self.survey(case)
+        return case
+
     def add(self, case: Case) -> Case | None:
         try:
             outputs = self._source.run_case(self.reference, case, GUESS_SECONDS)
@@ -104,14 +111,20 @@ class Casebook:
                 raise
             self.work.rejection = "timeout" if stop.status == "timeout" else self.work.rejection or gist(stop.message)
             return None
-        floats = [array for array in outputs.values() if is_float(dtype_name(array))]
-        # NaN means that the case left the model's domain. Minus infinity is an ordinary masked logit, unless only
-        # a guessed scale brings it on.
-        broken = any(np.isnan(array).any() or np.isposinf(array).any() for array in floats)
-        if case.stretched and any(np.isneginf(array).any() for array in floats):
-            first = next(iter(self.work.reference.values()), {}).values()
-            broken |= not any(np.isneginf(array).any() for array in first if is_float(dtype_name(array)))
-        if broken:
+        if self._left_the_domain(case, float_outputs(outputs)):
             case = dataclasses.replace(case, extreme=True)
         self.work.reference[case] = outputs
         return case
+
+    def _left_the_domain(self, case: Case, floats: list[Array]) -> bool:
+        """NaN says so. Minus infinity is an ordinary masked logit, unless only a guessed scale brings it on."""
+        if any(np.isnan(array).any() or np.isposinf(array).any() for array in floats):
+            return True
+        if not case.stretched or not any(np.isneginf(array).any() for array in floats):
+            return False
+        first = next(iter(self.work.reference.values()), {})
+        return not any(np.isneginf(array).any() for array in float_outputs(first))
+
+
+def float_outputs(outputs: Mapping[str, Array]) -> list[Array]:
+    return [array for array in outputs.values() if is_float(dtype_name(array))]

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import dataclasses
 import math
 from collections.abc import Mapping, Sequence
@@ -9,17 +10,17 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 
 from xrt.cases import domains, generate
-from xrt.cases.casebook import GUESS_SECONDS, Casebook, Casework
+from xrt.cases.casebook import GUESS_SECONDS, Casebook, Casework, float_outputs
 from xrt.cases.coverage import Coverage
 from xrt.cases.domains import Domain
 from xrt.cases.frames import find_frame
 from xrt.cases.generate import NORMAL, PIXELS, SMALL, UNIT, WIDE, Generator, Sizes, Style
+from xrt.cases.spread import is_faint
+from xrt.cases.twins import MASKS, REPEATS, ROWS, Twin
 from xrt.core.cases import Case, require_port
 from xrt.core.errors import Stopped, UsageError
-from xrt.core.tensors import Array, dtype_name, is_float, is_integer
+from xrt.core.tensors import Array, dtype_name, is_float
 from xrt.core.wording import gist
-from xrt.judge import signal
-from xrt.judge.properties import MASKS, REPEATS, ROWS, Twin
 from xrt.readers import files
 from xrt.readers.fit import fixed_value
 from xrt.sources.subject import Subject
@@ -69,19 +70,17 @@ class Planner:
         options, inputs = self._options, source.inputs
         self.shapes = user_shapes(source)
         bounds = {require_port(n, inputs, "--range", "input of the model").name: r for n, r in options.range.items()}
-        fixed = {}
+        self._fixed: dict[str, Array] = {}
         for name, items in options.value.items():
             port = require_port(name, inputs, "--value", "input of the model")
-            fixed[port.name] = fixed_value(items, port, self.shapes.get(port.name))
-        self._fixed = fixed
-        self._given = files.read(options.inputs, inputs, source.outputs, fixed, bounds, self.shapes)
+            self._fixed[port.name] = fixed_value(items, port, self.shapes.get(port.name))
+        self._given = files.read(options.inputs, inputs, source.outputs, self._fixed, bounds, self.shapes)
         self.work = Casework(Coverage(source.graph), notes=list(dict.fromkeys(self._given.notes)))
         self._inferred = {p.name: domains.from_graph(source.graph, p, inputs, source.vocabularies) for p in inputs}
         for port in inputs:
             samples = [case.feeds[port.name] for case in self._given.cases]
-            found = domains.refine(
-                self._inferred[port.name], port, samples, bounds.get(port.name), fixed.get(port.name)
-            )
+            limits, value = bounds.get(port.name), self._fixed.get(port.name)
+            found = domains.refine(self._inferred[port.name], port, samples, limits, value)
             if found.whole and found.origin == "--range" and math.ceil(max(found.low, -1e18)) > found.high:
                 raise UsageError(
                     f"--range {port.name} holds no whole number.", f"Widen it: {port.name} takes integers."
@@ -110,15 +109,12 @@ class Planner:
         except Stopped as stop:
             if stop.status == "timeout":
                 raise
-            raise UsageError(
-                f"The model itself rejects {case.name}: {gist(stop.message)}.",
-                f"To run it, {remedy}."
-                if (remedy := self._source.remedy(stop.message))
-                else "Check its shapes and values.",
-            ) from stop
+            remedy = self._source.remedy(stop.message)
+            advice = f"To run it, {remedy}." if remedy else "Check its shapes and values."
+            raise UsageError(f"The model itself rejects {case.name}: {gist(stop.message)}.", advice) from stop
         self._book.survey(case)
 
-    def _first_workable(self, pinned: Sizes) -> tuple[Sizes, list[Sizes], Case] | None:
+    def _candidate_sizes(self, pinned: Sizes) -> list[Sizes]:
         source = self._source
         hints = {port.name: domains.size_hints(source.graph, port) for port in source.inputs}
         candidates = list(generate.candidate_sizes(source.inputs, pinned, hints))
@@ -129,10 +125,14 @@ class Planner:
                 for shape in [case.feeds[p.name].shape]
             }
             candidates = [own, *(sizes for sizes in candidates if sizes != own)]
+        return candidates
+
+    def _first_workable(self, pinned: Sizes) -> tuple[Sizes, list[Sizes], Case] | None:
+        candidates = self._candidate_sizes(pinned)
         for least, style, most in _LEADING:
             self._book.least_batch = least
             for index, sizes in enumerate(candidates):
-                small = all(math.prod(size or 1 for size in shape) <= most for shape in sizes.values())
+                small = all(_row_size(shape) <= most for shape in sizes.values())
                 if small and (first := self._book.draw(sizes, 1, style)):
                     return sizes, candidates[index + 1 :], first
         return None
@@ -146,16 +146,7 @@ class Planner:
         rows = int(min(max(budget / max(self._book.row_work, 1), MIN_ROWS), MAX_ROWS))
         batched = any(shape[:1] == (None,) for shape in sizes.values())
         roomy = rows >= 4 * MIN_ROWS
-        plan = [(NORMAL, max(3, rows * 2 // 5)), (PIXELS, max(2, rows // 5 - 1))]
-        plan += [(UNIT, rows // 6), (WIDE, rows // 5 - 1), (SMALL, 4)] if roomy else []
-        if not batched:  # a fixed batch cannot grow, so there are more cases instead
-            repeats = int(min(MAX_STATIC_CASES, budget // (self._book.row_work + self._book.fixed_work + 1), rows))
-            plan += [(NORMAL, 1), (UNIT, 1), (PIXELS, 1)] * max(0, (repeats - len(plan)) // 3) or [(NORMAL, 1)]
-        for style, batch in plan:
-            lead = first if batched and self._book.least_batch == 1 and not self.work.twins else None
-            if case := self._book.draw(sizes, batch, style, lead=lead) or self._book.draw(sizes, 1, style):
-                self._book.survey(case)
-                self.work.twins += [Twin(ROWS, first, case)] if lead and case.size > first.size else []
+        self._add_ordinary(sizes, first, self._plan(rows, roomy, batched, budget), batched)
         self._add_framed(sizes, first, max(1, rows // 4), roomy)
         self._add_twins(first)
         if any(case.extreme for case in self.work.cases) or any(d.positive for d in self.work.domains.values()):
@@ -167,41 +158,51 @@ class Planner:
         self._aim_at_signal(sizes, batched)
         if self._options.thorough:
             self._add_extremes(sizes, others, max(2, rows // 8))
-        elif any(not case.extreme for case in self.work.cases):
-            self.work.reference = {case: outputs for case, outputs in self.work.reference.items() if not case.extreme}
-        else:  # a few such values on every input are what the model does, and targets must do the same
-            self.work.reference = {
-                dataclasses.replace(case, extreme=not _mostly_finite(outputs)): outputs
-                for case, outputs in self.work.reference.items()
-            }
+        else:
+            self._drop_extremes()
         self._lead_with_a_batch()
+
+    def _plan(self, rows: int, roomy: bool, batched: bool, budget: float) -> list[tuple[Style, int]]:
+        plan = [(NORMAL, max(3, rows * 2 // 5)), (PIXELS, max(2, rows // 5 - 1))]
+        plan += [(UNIT, rows // 6), (WIDE, rows // 5 - 1), (SMALL, 4)] if roomy else []
+        if not batched:  # a fixed batch cannot grow, so there are more cases instead
+            repeats = int(min(MAX_STATIC_CASES, budget // (self._book.row_work + self._book.fixed_work + 1), rows))
+            plan += [(NORMAL, 1), (UNIT, 1), (PIXELS, 1)] * max(0, (repeats - len(plan)) // 3) or [(NORMAL, 1)]
+        return plan
+
+    def _add_ordinary(self, sizes: Sizes, first: Case, plan: Sequence[tuple[Style, int]], batched: bool) -> None:
+        for style, batch in plan:
+            lead = first if batched and self._book.least_batch == 1 and not self.work.twins else None
+            if case := self._book.draw(sizes, batch, style, lead=lead) or self._book.draw(sizes, 1, style):
+                self._book.survey(case)
+                self.work.twins += [Twin(ROWS, first, case)] if lead and case.size > first.size else []
+
+    def _drop_extremes(self) -> None:
+        """If all are extreme, a few such values are what the model does, and targets must do the same."""
+        ordinary = {case: outputs for case, outputs in self.work.reference.items() if not case.extreme}
+        self.work.reference = ordinary or {
+            dataclasses.replace(case, extreme=not _mostly_finite(outputs)): outputs
+            for case, outputs in self.work.reference.items()
+        }
 
     def _add_framed(self, sizes: Sizes, first: Case, batch: int, roomy: bool) -> None:
         """A model that standardises an income or a timestamp says on what scale it expects one."""
         book = self._book
         for port in self._source.inputs if book.least_batch == 1 else ():
             domain = self.work.domains[port.name]
-            if (
-                is_float(port.dtype)
-                and not domain.known
-                and (frame := find_frame(self._source, port.name, first.feeds))
-            ):
+            free = is_float(port.dtype) and not domain.known
+            if free and (frame := find_frame(self._source, port.name, first.feeds)):
                 book.generator.frames[port.name] = frame
                 low, high = float((frame[0] - 3 * frame[1]).min()), float((frame[0] + 3 * frame[1]).max())
                 origin = f"normalised from about {low:.3g}..{high:.3g}"
                 self.work.domains[port.name] = dataclasses.replace(domain, origin=origin)
         for style in _FRAMED[: 1 + roomy] if book.generator.frames else ():
-            if case := book.draw(sizes, batch, style):
-                book.survey(case)
+            book.explore(sizes, batch, style)
 
     def _add_twins(self, first: Case) -> None:
         """The same call again, and one that differs only where a mask says not to look."""
-        again = Case(
-            f"{next(self._book.numbers)}: the first again",
-            first.calls,
-            extreme=first.extreme,
-            stretched=first.stretched,
-        )
+        label = f"{next(self._book.numbers)}: the first again"
+        again = Case(label, first.calls, extreme=first.extreme, stretched=first.stretched)
         if repeat := self._book.add(again):
             self.work.twins.append(Twin(REPEATS, first, repeat))
         masks = [
@@ -216,9 +217,8 @@ class Planner:
             if name not in masks and array.shape[:2] == keep.shape:
                 feeds[name] = np.where(keep.reshape(keep.shape + (1,) * (array.ndim - 2)), array, fresh[name])
         if any(not np.array_equal(feeds[name], array) for name, array in first.feeds.items()):
-            if variant := self._book.add(
-                Case(f"{next(self._book.numbers)}: the first, changed under its mask", (feeds,), extreme=first.extreme)
-            ):
+            label = f"{next(self._book.numbers)}: the first, changed under its mask"
+            if variant := self._book.add(Case(label, (feeds,), extreme=first.extreme)):
                 self.work.twins.append(Twin(MASKS, first, variant, keep))
 
     def _lead_with_a_batch(self) -> None:
@@ -228,9 +228,9 @@ class Planner:
 
     def _add_other_sizes(self, sizes: Sizes, others: Sequence[Sizes], roomy: bool) -> None:
         wanted = 2 if roomy else 1
-        limit = 4 * sum(math.prod(size or 1 for size in shape) for shape in sizes.values())
+        limit = 4 * sum(map(_row_size, sizes.values()))
         for other in others:
-            if wanted and (roomy or sum(math.prod(size or 1 for size in shape) for shape in other.values()) <= limit):
+            if wanted and (roomy or sum(map(_row_size, other.values())) <= limit):
                 if max(size or 0 for shape in other.values() for size in (*shape, 0)) <= max(256, limit):
                     wanted -= self._book.draw(other, 2, NORMAL) is not None
 
@@ -240,9 +240,8 @@ class Planner:
         free = any(not domain.known for domain in self.work.domains.values())
         for style in (WIDE, *_SCALES_UP) if free else (PIXELS,):
             missed = [side for _, side, hit in coverage.sides() if not hit]
-            if not missed or (case := self._book.draw(sizes, batch, style)) is None:
+            if not missed or (case := self._book.explore(sizes, batch, style)) is None:
                 return
-            self._book.survey(case)
             if sum(not hit for _, _, hit in coverage.sides()) == len(missed) and batch < MIN_ROWS // 2:
                 del self.work.reference[case]  # it showed nothing new, and this model is costly
                 return
@@ -251,7 +250,7 @@ class Planner:
         ordinary = [outputs for case, outputs in self.work.reference.items() if not case.extreme]
         floats = [port.name for port in self._source.outputs if is_float(port.dtype)]
         varying = self._source.graph.varying.intersection(floats) if ordinary else ()
-        return sum(signal.is_faint([outputs[name] for outputs in ordinary], batched) for name in varying)
+        return sum(is_faint([outputs[name] for outputs in ordinary], batched) for name in varying)
 
     def _aim_at_signal(self, sizes: Sizes, batched: bool) -> None:
         """A trained classifier is sure that noise is noise. Only a case that moves its answer more is kept."""
@@ -266,30 +265,19 @@ class Planner:
 
     def _aim_at_rows(self, sizes: Sizes, batched: bool, budget: float) -> None:
         spent, before = 0.0, math.inf
-        ids = {
-            name: domain
-            for name, domain in self.work.domains.items()
-            if domain.kind == "index"
-            or (domain.kind == "words" and domain.values is not None and domain.values.size > 16)
-        }
+        ids = {name: domain for name, domain in self.work.domains.items() if _picks_rows(domain)}
         for _ in range(MAX_AIMED_CASES if ids else 0):
             unread = sum(rows.size for _, _, rows in self.work.coverage.tables())
             if not 0 < unread < before:
                 return
             before, need = unread, 1
             for name, domain in ids.items():
-                per_row = math.prod(size for size in sizes[name] if size)
-                need = max(need, math.ceil(self._aim(name, domain, unread) / per_row))
+                need = max(need, math.ceil(self._aim(name, domain, unread) / _row_size(sizes[name])))
             affordable = int((AIMED_BUDGETS * budget - spent - self._book.fixed_work) / max(self._book.row_work, 1))
             batch = min(need, affordable, MAX_AIMED_ROWS) if batched else min(1, affordable)
             # A sliver of a large table is not worth a costly model's time; the weights are compared instead.
-            if (
-                batch < 1
-                or affordable * 2 < need
-                or (case := self._book.draw(sizes, batch, Style("unread rows"))) is None
-            ):
+            if batch < 1 or affordable * 2 < need or not self._book.explore(sizes, batch, Style("unread rows")):
                 return
-            self._book.survey(case)
             spent += self._book.fixed_work + batch * self._book.row_work
 
     def _aim(self, name: str, domain: Domain, unread: int) -> int:
@@ -325,12 +313,9 @@ class Planner:
         for scale in (0.1, 0.3, 3, 16, 32, 512):
             for uniform in (False, True):
                 before = self.work.coverage.reached()
-                if case := self._book.draw(
-                    sizes, batch, Style(f"{'uniform' if uniform else 'normal'} x {scale:g}", scale, uniform)
-                ):
-                    self._book.survey(case)
-                    if self.work.coverage.reached() == before:
-                        del self.work.reference[case]
+                style = Style(f"{'uniform' if uniform else 'normal'} x {scale:g}", scale, uniform)
+                if (case := self._book.explore(sizes, batch, style)) and self.work.coverage.reached() == before:
+                    del self.work.reference[case]
 
     def _add_companions(self) -> None:
         """With few cases there may be nothing to compare, so the reference also gets inputs of its own."""
@@ -341,33 +326,30 @@ class Planner:
         loose = {name: d if d.kind != "fixed" else self._inferred[name] for name, d in self.work.domains.items()}
         shapes = {name: array.shape for name, array in first.feeds.items()}
         generator = Generator(self._source.inputs, loose, self._options.seed)
-        variants: list[Mapping[str, Array]] = [
-            {name: _nudged(array, loose[name]) for name, array in first.feeds.items()}
-        ]
+        variants = [{name: _nudged(array, loose[name]) for name, array in first.feeds.items()}]
         variants += [generator.draw(shapes, UNIT)] if not any(is_float(p.dtype) for p in self._source.inputs) else []
         for feeds in variants:
-            try:
-                self.work.companions.append(
-                    self._source.run_case(
-                        self._book.reference, Case("companion", (feeds,) * self._book.calls), GUESS_SECONDS
-                    )
-                )
-            except Stopped:
-                continue
+            case = Case("companion", (feeds,) * self._book.calls)
+            with contextlib.suppress(Stopped):
+                self.work.companions.append(self._source.run_case(self._book.reference, case, GUESS_SECONDS))
+
+
+def _row_size(shape: Sequence[int | None]) -> int:
+    return math.prod(size or 1 for size in shape)
+
+
+def _picks_rows(domain: Domain) -> bool:
+    return domain.kind == "index" or (domain.kind == "words" and domain.values is not None and domain.values.size > 16)
 
 
 def _mostly_finite(outputs: Mapping[str, Array]) -> bool:
-    floats = [array for array in outputs.values() if is_float(dtype_name(array))]
+    floats = float_outputs(outputs)
     return sum(np.isfinite(array).sum() for array in floats) > 0.9 * sum(array.size for array in floats)
 
 
 def _nudged(array: Array, domain: Domain) -> Array:
     """Inputs like the user's own, so that a model which is dead on those does not look alive."""
     rolled = np.roll(array, 1) if array.ndim else array
-    if (
-        domain.kind in ("index", "mask", "words", "length")
-        or is_integer(dtype_name(array))
-        or not is_float(dtype_name(array))
-    ):
+    if domain.kind in ("index", "mask", "words", "length") or not is_float(dtype_name(array)):
         return rolled
     return np.asarray(rolled * np.random.default_rng(0).uniform(0.5, 1.0, array.shape)).astype(array.dtype)

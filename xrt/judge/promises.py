@@ -7,6 +7,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from xrt.cases.twins import REPEATS, SIZES
 from xrt.core.cases import Case, output_of, require_port
 from xrt.core.report import Culprit, Finding, Kind, Severity
 from xrt.core.tensors import dtype_name, is_float, real
@@ -93,11 +94,11 @@ def check_properties(lab: Lab) -> list[Finding]:
     found = []
     trials = [trial for trial in lab.trials if trial.outputs and not lab.oracle.random]
     for twin in properties.of_source(lab.work.twins, lab.work.reference) if trials else ():
-        if lab.unit == "int8" and twin.claim != properties.REPEATS:
+        if lab.unit == "int8" and twin.claim != REPEATS:
             continue  # a scale taken from the whole batch ties every element to every other
         tested = [trial for trial in trials if twin.base in trial.outputs and twin.variant in trial.outputs]
         # A target that agrees with the source on both cases has the property as surely as the source does.
-        broken = [t for t in tested if t.failing_case and not twin.holds(t.outputs, lab.oracle_for(t))]
+        broken = [t for t in tested if t.failing_case and not properties.holds(twin, t.outputs, lab.oracle_for(t))]
         if len(tested) == len(trials) and not any(trial.failing_case for trial in trials):
             lab.properties.append(twin.claim)
         if broken:
@@ -105,7 +106,7 @@ def check_properties(lab: Lab) -> list[Finding]:
             found.append(
                 Finding(
                     severity=Severity.WARNING if all(trial.soft for trial in broken) else Severity.ERROR,
-                    kind=Kind.NONDETERMINISTIC if twin.claim == properties.REPEATS else Kind.INVARIANT,
+                    kind=Kind.NONDETERMINISTIC if twin.claim == REPEATS else Kind.INVARIANT,
                     culprit=blamed[0] if blamed else Culprit.UNKNOWN,
                     targets=tuple(map(str, broken)),
                     case=twin.variant.name,
@@ -114,7 +115,7 @@ def check_properties(lab: Lab) -> list[Finding]:
             )
     shapes = [{tuple(array.shape for array in case.feeds.values()) for case in trial.outputs} for trial in trials]
     if shapes and all(len(each) > 1 for each in shapes) and not any(t.failing_case or t.stops for t in trials):
-        lab.properties.append(properties.SIZES)
+        lab.properties.append(SIZES)
     return found
 
 

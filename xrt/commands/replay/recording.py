@@ -11,13 +11,13 @@ from typing import Any, TypeVar
 import numpy as np
 
 from xrt.cases.domains import Domain
+from xrt.cases.twins import Twin
 from xrt.core.cases import Case, Port
 from xrt.core.report import CoverageSummary, Environment, Finding
 from xrt.core.tensors import Array
 from xrt.graphs.graph import Constant, Graph
 from xrt.judge.invariants import Invariant
 from xrt.judge.noise import Allowance
-from xrt.judge.properties import Twin
 from xrt.judge.weights import Difference, WeightReport
 from xrt.storage import archive
 
