@@ -10,7 +10,7 @@ import tensorflow as tf
 from tf2onnx import optimizer
 
 from tests.export.conftest import normal
-from xrt.formats.onnx.export import attach, convert, optimise
+from xrt.formats.onnx.export import attach, convert, private
 from xrt.formats.onnx.export.build import build
 from xrt.formats.onnx.export.mendings import MENDINGS
 from xrt.sources.tensorflow.freeze import freeze_function
@@ -78,8 +78,8 @@ def residual(blocks):
 
 
 def test_the_work_of_moving_transposes_grows_with_the_graph(tmp_path, monkeypatch):
-    visits, handle = [], optimise._Transposes._handle_nhwc_tranpose
-    monkeypatch.setattr(optimise._Transposes, "_handle_nhwc_tranpose", lambda *a: visits.append(1) or handle(*a))
+    visits, handle = [], private._Transposes._handle_nhwc_tranpose
+    monkeypatch.setattr(private._Transposes, "_handle_nhwc_tranpose", lambda *a: visits.append(1) or handle(*a))
     counts = []
     for blocks in (4, 40):
         visits.clear()
@@ -89,7 +89,22 @@ def test_the_work_of_moving_transposes_grows_with_the_graph(tmp_path, monkeypatc
     assert 0 < counts[1] <= 12 * counts[0]
 
 
-def test_a_fast_pass_that_raises_falls_back_to_the_public_optimiser(tmp_path, monkeypatch):
+def test_a_fast_pass_that_raises_falls_back_to_the_public_optimiser(tmp_path, monkeypatch, caplog):
     monkeypatch.setattr(convert, "optimise", lambda graph: optimizer.renamed_in_a_later_release(graph))
 
     assert exported(residual(4), normal(1, 5, 5, 4), tmp_path / "model.onnx").count("Transpose") <= 3
+    assert "renamed_in_a_later_release" in caplog.text
+
+
+def test_any_other_error_in_the_fast_pass_is_raised(tmp_path, monkeypatch):
+    monkeypatch.setattr(convert, "optimise", lambda graph: 1 / 0)
+
+    with pytest.raises(ZeroDivisionError):
+        exported(residual(1), normal(1, 5, 5, 4), tmp_path / "model.onnx")
+
+
+@pytest.mark.parametrize("size", [0, 127, 128, 70_000])
+def test_a_field_head_is_what_protobuf_writes(size):
+    written = onnx.TensorProto(raw_data=bytes(size)).SerializeToString()
+
+    assert private.field_head(onnx.TensorProto, "raw_data", size) + bytes(size) == written

@@ -1,5 +1,6 @@
 """Each use of TensorFlow's private API, held to the behaviour that xrt relies on."""
 
+import importlib
 import os
 import shutil
 import subprocess
@@ -38,6 +39,26 @@ def test_call_flat_takes_nested_arguments_by_position_and_keeps_captures():
     function = traced.get_concrete_function({"a": spec, "b": spec})
 
     assert private.call_flat(function, [tf.constant(3.0), tf.constant(1.0)]).numpy() == 29
+
+
+@pytest.mark.parametrize("package", ["keras", "tf_keras"])
+def test_keras_inputs_keep_their_structure_and_names(package):
+    keras = importlib.import_module(package)
+    ports = {"key": keras.Input((2,), name="first")}
+    stack = keras.Sequential([keras.Input((2,), name="second"), keras.layers.Dense(1)])
+
+    assert private.keras_input_name(private.keras_inputs(keras.Model(ports, ports["key"] * 2))["key"]) == "first"
+    assert list(map(private.keras_input_name, tf.nest.flatten(private.keras_inputs(stack)))) == ["second"]
+    assert private.keras_inputs(keras.Sequential([keras.layers.Dense(1)])) is None
+
+
+def test_a_saved_model_is_parsed_and_a_damaged_one_raises_os_error(tmp_path):
+    tf.saved_model.save(tf.Module(), str(tmp_path))
+    assert private.parse_saved_model(str(tmp_path)).meta_graphs[0].meta_info_def.tags == ["serve"]
+
+    (tmp_path / "saved_model.pb").write_bytes((tmp_path / "saved_model.pb").read_bytes()[:-9])
+    with pytest.raises(OSError, match="parse"):
+        private.parse_saved_model(str(tmp_path))
 
 
 def executed(function, *arguments):

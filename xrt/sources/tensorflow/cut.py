@@ -9,7 +9,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from xrt.core.errors import UsageError
-from xrt.sources.tensorflow.frozen import Frozen, Port, static_specs
+from xrt.sources.tensorflow.frozen import Frozen, Port, static_specs, tensors_read
 from xrt.workers.stepping import needed_steps
 
 
@@ -34,8 +34,7 @@ def cut(frozen: Frozen, starts: Sequence[str], ends: Sequence[str], shapes: dict
     specs = static_specs(frozen)
     fed = list(dict.fromkeys(_find(frozen, "--from", text) for text in starts))
     wanted = list(dict.fromkeys(_find(frozen, "--to", text) for text in ends)) or [p.name for p in frozen.outputs]
-    steps = needed_steps(frozen.steps, fed, wanted)
-    read = {name for step in steps for name in step.inputs}
+    read = set(tensors_read(needed_steps(frozen.steps, fed, wanted)))
     if unused := [name for name in fed if name not in read]:
         raise UsageError(f"--from {unused[0]} does not lead to {', '.join(wanted)}.", "Name an earlier tensor.")
     kept = [port for port in frozen.inputs if port.name in read and port.name not in fed]

@@ -6,6 +6,7 @@ Here nodes are visited in program order, so a read sees the latest write and no 
 
 from __future__ import annotations
 
+import copy
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -50,6 +51,12 @@ class _Scope:
 
 def type_attr(array: Array) -> Any:
     return AttrValue(type=tf_dtype(array).as_datatype_enum)
+
+
+def identity(name: str, source: str, port: Port) -> Step:
+    return Step(
+        name, "Identity", [source], [port.name], {"T": AttrValue(type=tf.as_dtype(port.dtype).as_datatype_enum)}
+    )
 
 
 def _source_node(reference: str) -> str:
@@ -128,8 +135,7 @@ class Freezer:
         for port, tensor in outputs:
             value = self._value(self._resolve(tensor, scope))
             if value != port.name:
-                dtype = AttrValue(type=tf.as_dtype(port.dtype).as_datatype_enum)
-                frozen.steps.append(Step(self._unique("output"), "Identity", [value], [port.name], {"T": dtype}))
+                frozen.steps.append(identity(self._unique("output"), value, port))
         for variable, before in initial.items():
             if variable.writer:
                 after = self._add(scope, "state", "Identity", [variable.current], T=type_attr(variable.value))
@@ -163,14 +169,7 @@ class Freezer:
     def _visit(self, node: Any, scope: _Scope) -> None:
         operands = [self._resolve(name, scope) for name in node.input if not name.startswith("^")]
         if node.op in CALLS or node.op in self._functions:
-            function = self._functions[node.attr["f"].func.name if node.op in CALLS else node.op]
-            self.frozen.compiled_calls |= "_XlaMustCompile" in node.attr and node.attr["_XlaMustCompile"].b
-            path = (scope.prefix + node.name).split("/")
-            prefix = "".join(f"{part}/" for part in path if "PartitionedCall" not in part)
-            results = self._inline(function, operands, scope.steps, prefix)
-            names = [("output", i) for i in range(len(results))]
-            if node.op not in CALLS:
-                names = [(arg.name, 0) for arg in function.signature.output_arg]
+            results, names = self._call(node, operands, scope)
         elif op_def(node.op) is None:
             raise Stopped("cannot-run", f"node {node.name} has the op {node.op}, which this TensorFlow does not have")
         else:
@@ -179,6 +178,15 @@ class Freezer:
         for position, (result, (arg, index)) in enumerate(zip(results, names)):
             scope.known[f"{node.name}:{arg}:{index}" if scope.in_function else f"{node.name}:{position}"] = result
 
+    def _call(self, node: Any, operands: list[Any], scope: _Scope) -> tuple[list[Any], list[tuple[str, int]]]:
+        function = self._functions[node.attr["f"].func.name if node.op in CALLS else node.op]
+        self.frozen.compiled_calls |= "_XlaMustCompile" in node.attr and node.attr["_XlaMustCompile"].b
+        prefix = "".join(f"{part}/" for part in (scope.prefix + node.name).split("/") if "PartitionedCall" not in part)
+        results = self._inline(function, operands, scope.steps, prefix)
+        if node.op in CALLS:
+            return results, [("output", index) for index in range(len(results))]
+        return results, [(arg.name, 0) for arg in function.signature.output_arg]
+
     def _inline(self, function: Any, operands: Sequence[Any], steps: list[Step], prefix: str) -> list[Any]:
         arguments = {arg.name: operand for arg, operand in zip(function.signature.input_arg, operands)}
         scope = _Scope(steps, prefix, arguments, in_function=True)
@@ -186,28 +194,34 @@ class Freezer:
             self._visit(node, scope)
         return [self._resolve(function.ret[arg.name], scope) for arg in function.signature.output_arg]
 
-    def _translate(self, node: Any, operands: list[Any], scope: _Scope) -> list[Any]:
-        name, op = scope.prefix + node.name, node.op
-        after = self._controls(node, scope)
-        self.frozen.placed |= bool(node.device) and op not in VARIABLES
+    def _held(self, node: Any, name: str, operands: list[Any], after: list[str], scope: _Scope) -> Any:
+        """The constant, variable or table that a node stands for, or None if it computes something."""
+        op = node.op
         if op == "Const":
             value = tf.make_ndarray(node.attr["value"].tensor)
             tensor = self.constant(name + "/value" if after else name, value)
             if after:
                 tensor = self._add(scope, name, "Identity", [tensor], T=type_attr(value))
                 scope.steps[-1].after = after
-            return [tensor]
+            return tensor
         if op in VARIABLES and self._read_variable:
-            return [self.variable(name, self._read_variable(node))]
+            return self.variable(name, self._read_variable(node))
         if op in TABLES and self._read_table:
             tensor = self._unique(name) + ":0"
             self.frozen.tables[tensor] = self._read_table(node)
-            return [tensor]
-        if op in ("Identity", "PlaceholderWithDefault") and not after:
-            first, frozen = operands[0], self.frozen
-            if isinstance(first, Variable) or first in frozen.constants or first in frozen.handles:
-                is_reference = isinstance(first, Variable) and node.attr["T"].type != tf.resource.as_datatype_enum
-                return [first.current if is_reference else first]
+            return tensor
+        if op not in ("Identity", "PlaceholderWithDefault") or after:
+            return None
+        if isinstance(first := operands[0], Variable):
+            return first if node.attr["T"].type == tf.resource.as_datatype_enum else first.current
+        return first if first in self.frozen.constants or first in self.frozen.handles else None
+
+    def _translate(self, node: Any, operands: list[Any], scope: _Scope) -> list[Any]:
+        name, op = scope.prefix + node.name, node.op
+        after = self._controls(node, scope)
+        self.frozen.placed |= bool(node.device) and op not in VARIABLES
+        if held := self._held(node, name, operands, after, scope):
+            return [held]
         if op in LOOPS or op in BRANCHES:
             return self._control_flow(node, name, operands, scope)
         if operands and isinstance(operands[0], Variable):
@@ -216,7 +230,7 @@ class Freezer:
                 return results
         if op.startswith("LookupTableFind"):
             self._export_table(operands[0], node)
-        step = self._copy(node, name, [self._value(operand) for operand in operands])
+        step = self._copy(node, name, list(map(self._value, operands)))
         step.after = after
         scope.steps.append(step)
         return list(step.outputs)
@@ -293,36 +307,20 @@ class Freezer:
     def _control_flow(self, node: Any, name: str, operands: list[Any], scope: _Scope) -> list[Any]:
         is_loop = node.op in LOOPS
         passed = operands if is_loop else operands[1:]
-        step = self._copy(node, name, [self._value(operand) for operand in operands])
+        step = self._copy(node, name, list(map(self._value, operands)))
         functions = {key: value.func.name for key, value in step.attrs.items() if value.HasField("func")}
         if "branches" in step.attrs:
             functions = {f"branches{i}": f.name for i, f in enumerate(step.attrs["branches"].list.func)}
-        step.attrs = {key: _clone(v) for key, v in step.attrs.items() if key not in (*functions, "branches")}
+        step.attrs = {key: copy.deepcopy(v) for key, v in step.attrs.items() if key not in (*functions, "branches")}
         inner: dict[str, list[Any]] = {}
         for key, function in functions.items():
             step.bodies[key], inner[key] = self._body(self._functions[function], passed, f"{step.name}/{key}")
         results: list[Any] = list(step.outputs)
-        shapes = step.attrs["output_shapes"].list.shape
         for index, operand in enumerate(passed):
-            if not isinstance(operand, Variable):
-                continue
-            code, shape = type_attr(operand.value).type, tf.TensorShape(operand.value.shape).as_proto()
-            step.attrs["T" if is_loop else "Tin"].list.type[index] = code
-            writer = next((bound[index].writer for bound in inner.values() if bound[index].writer), None)
-            if is_loop:
-                results[index] = operand
-                if shapes:
-                    shapes[index].CopyFrom(shape)
-            elif writer:  # a branch that writes a variable must hand its value out
-                step.outputs.append(f"{step.name}:{len(step.outputs)}")
-                step.attrs["Tout"].list.type.append(code)
-                if shapes:
-                    shapes.append(shape)
-                for key, body in step.bodies.items():
-                    body.outputs.append(inner[key][index].current)
-                    body.output_types.append(code)
-            if writer:
-                operand.current, operand.writer = step.outputs[index if is_loop else -1], writer
+            if isinstance(operand, Variable):
+                _pass_by_value(step, index, operand, {key: bound[index] for key, bound in inner.items()})
+                if is_loop:
+                    results[index] = operand
         for body in step.bodies.values():
             body.steps = needed_steps(body.steps, body.inputs, body.outputs)
         scope.steps.append(step)
@@ -348,10 +346,24 @@ class Freezer:
         return body, bound
 
 
-def _clone(attr: Any) -> Any:
-    copy = AttrValue()
-    copy.CopyFrom(attr)
-    return copy
+def _pass_by_value(step: Step, index: int, variable: Variable, inner: dict[str, Variable]) -> None:
+    """Make a loop or a branch take a variable's value, and hand out what its bodies, as `inner`, wrote to it."""
+    is_loop, shapes = step.op in LOOPS, step.attrs["output_shapes"].list.shape
+    code, shape = type_attr(variable.value).type, tf.TensorShape(variable.value.shape).as_proto()
+    step.attrs["T" if is_loop else "Tin"].list.type[index] = code
+    writer = next((each.writer for each in inner.values() if each.writer), None)
+    if is_loop and shapes:
+        shapes[index].CopyFrom(shape)
+    if writer and not is_loop:
+        step.outputs.append(f"{step.name}:{len(step.outputs)}")
+        step.attrs["Tout"].list.type.append(code)
+        if shapes:
+            shapes.append(shape)
+        for key, body in step.bodies.items():
+            body.outputs.append(inner[key].current)
+            body.output_types.append(code)
+    if writer:
+        variable.current, variable.writer = step.outputs[index if is_loop else -1], writer
 
 
 def _argument_shape(function: Any, index: int) -> Any:
@@ -361,11 +373,11 @@ def _argument_shape(function: Any, index: int) -> Any:
     return shapes[index] if index < len(shapes) else None
 
 
-def freeze_function(function: Any, inputs: list[Port], outputs: list[Port], variables: Iterable[Any] = ()) -> Frozen:
+def freeze_function(function: Any, inputs: list[Port], outputs: list[Port]) -> Frozen:
     """Freeze a concrete function whose leading inputs and outputs are these ports. Its captures become constants."""
     freezer = Freezer(function.graph.as_graph_def())
     bound: dict[str, Any] = {tensor.name: port.name for tensor, port in zip(function.inputs, inputs)}
-    by_handle = {id(variable.handle): variable for variable in [*variables, *function.variables]}
+    by_handle = {id(variable.handle): variable for variable in function.variables}
     for placeholder, captured in zip(function.inputs[len(inputs) :], function.captured_inputs):
         if (variable := by_handle.get(id(captured))) is not None:
             name = variable.name.split(":")[0]

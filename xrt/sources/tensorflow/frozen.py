@@ -74,28 +74,29 @@ class Frozen:
     compiled_calls: bool = False
     token: str = field(default_factory=lambda: uuid.uuid4().hex[:8])
 
+    @property
+    def starts(self) -> list[str]:
+        return [port.name for port in self.inputs] + [state.input for state in self.states]
+
+    @property
+    def ends(self) -> list[str]:
+        return [port.name for port in self.outputs] + [state.output for state in self.states]
+
     def pruned(self) -> Frozen:
         """Without what no output needs, such as a counter that is written but never read."""
-        inputs = [port.name for port in self.inputs]
-        wanted, states = [port.name for port in self.outputs], []  # type: (list[str], list[State])
+        inputs, kept = [port.name for port in self.inputs], dataclasses.replace(self, states=[])
         while True:
-            steps = needed_steps(self.steps, inputs, wanted + [state.output for state in states])
-            read = {name for step in walk(steps) for name in step.inputs + step.after}
-            read.update(name for step in walk(steps) for body in step.bodies.values() for name in body.outputs)
-            read.update(wanted)
+            kept.steps = needed_steps(self.steps, inputs, kept.ends)
+            read = {*tensors_read(kept.steps), *kept.ends}
             live = [state for state in self.states if state.input in read]
-            if len(live) == len(states):
+            if len(live) == len(kept.states):
                 break
-            states = live
+            kept.states = live
         read -= set(inputs)
-        return dataclasses.replace(
-            self,
-            steps=steps,
-            states=states,
-            constants={name: value for name, value in self.constants.items() if name in read},
-            tables={name: value for name, value in self.tables.items() if name in read},
-            handles={name: value for name, value in self.handles.items() if name in read},
-        )
+        kept.constants = {name: value for name, value in self.constants.items() if name in read}
+        kept.tables = {name: value for name, value in self.tables.items() if name in read}
+        kept.handles = {name: value for name, value in self.handles.items() if name in read}
+        return kept
 
     def table_name(self, tensor: str) -> str:
         return f"{self.token}_{_legal(tensor)}"
@@ -115,6 +116,12 @@ def walk(steps: Sequence[Step]) -> Iterator[Step]:
         yield step
         for body in step.bodies.values():
             yield from walk(body.steps)
+
+
+def tensors_read(steps: Sequence[Step]) -> Iterator[str]:
+    """Each use of a tensor, in function bodies too."""
+    for step in walk(steps):
+        yield from (*step.inputs, *step.after, *(name for body in step.bodies.values() for name in body.outputs))
 
 
 def tf_dtype(array: Array) -> Any:
@@ -281,7 +288,6 @@ def as_function(frozen: Frozen, fetches: Sequence[str], jit: bool = False) -> Ca
     What were variables are captured rather than embedded, so the optimisers see them as they do in the source.
     """
     emitted = Emitted(frozen, lambda name: name in frozen.variables)
-    names = [port.name for port in frozen.inputs] + [state.input for state in frozen.states]
     specs = [tf.TensorSpec(port.shape, port.dtype) for port in frozen.inputs]
     specs += [tf.TensorSpec(state.initial.shape, tf_dtype(state.initial)) for state in frozen.states]
     bound = {**frozen.handles, **{name: to_tensor(frozen.constants[name]) for name in emitted.fed}}
@@ -293,7 +299,7 @@ def as_function(frozen: Frozen, fetches: Sequence[str], jit: bool = False) -> Ca
         return list(
             tf.import_graph_def(
                 emitted.graph_def,
-                input_map={emitted.tensor[name]: value for name, value in zip([*names, *bound], values)},
+                input_map={emitted.tensor[name]: value for name, value in zip([*frozen.starts, *bound], values)},
                 return_elements=[emitted.tensor[name] for name in fetches],
                 name="",
             )

@@ -8,14 +8,13 @@ from typing import Any
 
 import numpy as np
 import tensorflow as tf
-from google.protobuf import message, text_format
-from tensorflow.core.protobuf import saved_model_pb2
+from google.protobuf import message
 
 from xrt.core.errors import UsageError
 from xrt.core.tensors import Array
 from xrt.sources.tensorflow.freeze import VARIABLES, Freezer, program_order
 from xrt.sources.tensorflow.frozen import Frozen, Port, output_layout, static_specs
-from xrt.sources.tensorflow.private import op_def
+from xrt.sources.tensorflow.private import op_def, parse_saved_model
 from xrt.sources.tensorflow.spec import SourceSpec
 
 _NOT_OUTPUTS = {"Const", "NoOp", "Assert", "Placeholder", "Switch", "Exit", "Assign", "RestoreV2", *VARIABLES}
@@ -38,16 +37,10 @@ def choose_signature(names: Sequence[str], spec: SourceSpec, usual: Sequence[str
 
 
 def read_meta_graph(folder: str) -> Any:
-    saved = saved_model_pb2.SavedModel()
     path = os.path.join(folder, "saved_model.pb")
     try:
-        if os.path.exists(path):
-            with open(path, "rb") as file:
-                saved.ParseFromString(file.read())
-        else:
-            with open(path + "txt") as text:
-                text_format.Parse(text.read(), saved)
-    except (message.DecodeError, text_format.ParseError) as error:
+        saved = parse_saved_model(folder)
+    except OSError as error:
         raise UsageError(f"{path} is truncated or damaged.", _COPY_AGAIN) from error
     if not saved.meta_graphs:
         raise UsageError(f"{path} holds no graph.", _COPY_AGAIN)
@@ -89,6 +82,21 @@ def freeze_saved_model(meta_graph: Any, spec: SourceSpec) -> tuple[Frozen, str]:
         return Freezer(meta_graph.graph_def, read_variable, read_table).freeze(bound, inputs, outputs, False), key
 
 
+def _loose_ends(graph_def: Any) -> list[Any]:
+    read = {name.lstrip("^").split(":")[0] for node in graph_def.node for name in node.input}
+    ends = [n for n in graph_def.node if n.name not in read and n.op not in _NOT_OUTPUTS and op_def(n.op)]
+    # A TensorFlow 1 branch leaves unread markers of which way it went.
+    switches = {node.name for node in graph_def.node if node.op in ("Switch", "RefSwitch")}
+    return [n for n in ends if not (n.op == "Identity" and n.input[0].split(":")[0] in switches)]
+
+
+def _outputs(graph_def: Any, wanted: Sequence[str]) -> list[Port]:
+    named = {name.split(":")[0] for name in wanted}
+    ends = [node for node in graph_def.node if node.name in named] or _loose_ends(graph_def)
+    layouts = {node.name: output_layout(node.op, node.attr) for node in ends}
+    return [Port(f"{name}:0", tf.as_dtype(layout[0][2]).name, None) for name, layout in layouts.items() if layout]
+
+
 def freeze_file(spec: SourceSpec) -> Frozen:
     """A frozen graph names no interface, so its placeholders are the inputs and its loose ends the outputs."""
     path, graph_def = spec.path, tf.compat.v1.GraphDef()
@@ -97,23 +105,15 @@ def freeze_file(spec: SourceSpec) -> Frozen:
             graph_def.ParseFromString(file.read())
     except message.DecodeError as error:
         raise UsageError(f"{path} is truncated, damaged or not a frozen TensorFlow graph.", _COPY_AGAIN) from error
-    read = {name.lstrip("^").split(":")[0] for node in graph_def.node for name in node.input}
-    named = {name.split(":")[0] for name in spec.to}
-    ends = [n for n in graph_def.node if n.name not in read and n.op not in _NOT_OUTPUTS and op_def(n.op)]
-    # A TensorFlow 1 branch leaves unread markers of which way it went.
-    switches = {node.name for node in graph_def.node if node.op in ("Switch", "RefSwitch")}
-    ends = [n for n in ends if not (n.op == "Identity" and n.input[0].split(":")[0] in switches)]
-    ends = [n for n in graph_def.node if n.name in named] or ends
-    ends = [(node, layout[0][2]) for node in ends if (layout := output_layout(node.op, node.attr))]
-    nodes = program_order(graph_def.node, [node.name for node, _ in ends])
+    outputs = [(port, port.name) for port in _outputs(graph_def, spec.to)]
+    nodes = program_order(graph_def.node, [name.removesuffix(":0") for _, name in outputs])
     if any(node.op in VARIABLES for node in nodes):
         raise UsageError(
             f"{path} is not frozen: it has variables but not their values.", "Pass the SavedModel instead."
         )
     inputs = [_placeholder_port(node) for node in nodes if node.op == "Placeholder"]
-    if not ends or not (inputs or spec.from_):
+    if not outputs or not (inputs or spec.from_):
         raise UsageError(f"{path} is not a frozen TensorFlow graph with inputs and outputs.", _COPY_AGAIN)
-    outputs = [(Port(f"{node.name}:0", tf.as_dtype(code).name, None), f"{node.name}:0") for node, code in ends]
     try:
         frozen = Freezer(graph_def).freeze({port.name: port.name for port in inputs}, inputs, outputs, whole=False)
         specs = static_specs(frozen)

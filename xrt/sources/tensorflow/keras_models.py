@@ -12,6 +12,7 @@ import numpy as np
 import tensorflow as tf
 
 from xrt.core.errors import UsageError
+from xrt.sources.tensorflow.private import keras_input_name, keras_inputs
 
 _USE_A_BUILDER = "Write a function that imports your code and returns the model, and check file.py:function."
 
@@ -67,23 +68,14 @@ def layer_names(model: Any) -> list[str]:
     return [name for layer in getattr(model, "layers", ()) for name in [layer.name, *layer_names(layer)]]
 
 
-def _input_name(tensor: Any) -> str:
-    history = getattr(tensor, "_keras_history", None)
-    return str(history[0].name if history else tensor.name).split(":")[0]
-
-
 def input_specs(model: Any) -> Any:
     """The model's inputs as named TensorSpecs, in the structure it is called with, or None if it does not say."""
-    try:
-        structure = model.input if not is_keras3(model) or not hasattr(model, "_functional") else model.inputs
-    except (AttributeError, ValueError):
-        structure = None
-    if structure is not None:
+    if (structure := keras_inputs(model)) is not None:
         if isinstance(structure, list) and len(structure) == 1:
             structure = structure[0]
         if isinstance(structure, dict) and not any(tf.nest.is_nested(value) for value in structure.values()):
             return {key: tf.TensorSpec(t.shape, t.dtype, key) for key, t in structure.items()}
-        return tf.nest.map_structure(lambda t: tf.TensorSpec(t.shape, t.dtype, _input_name(t)), structure)
+        return tf.nest.map_structure(lambda t: tf.TensorSpec(t.shape, t.dtype, keras_input_name(t)), structure)
     if not is_keras3(model):
         return model.save_spec()[0][0] if model.save_spec() else None
     # A subclassed model remembers the shape of its first call, batch included, and no dtype.

@@ -1,4 +1,4 @@
-"""Every use of TensorFlow's private API. tests/worker/test_private.py holds each to its behaviour."""
+"""Every use of TensorFlow's and Keras's private API. tests/worker/test_private.py holds each to its behaviour."""
 
 from __future__ import annotations
 
@@ -9,6 +9,7 @@ from typing import Any
 import tensorflow as tf
 from tensorflow.python.eager import context, execute
 from tensorflow.python.framework import load_library, op_def_registry, ops
+from tensorflow.python.saved_model import loader_impl
 
 
 def op_def(op: str) -> Any:
@@ -30,6 +31,24 @@ def execute_op(op: str, outputs: int, operands: Sequence[Any], attrs: Sequence[A
 def call_flat(function: Any, arguments: Sequence[Any]) -> Any:
     """Call a concrete function by position, whatever structure and keywords it was traced with."""
     return function._call_flat(list(arguments), function.captured_inputs)
+
+
+def parse_saved_model(folder: str) -> Any:
+    """Raises OSError if the binary or text file is damaged."""
+    return loader_impl.parse_saved_model(folder)
+
+
+def keras_input_name(tensor: Any) -> str:
+    history = getattr(tensor, "_keras_history", None)
+    return str(history[0].name if history else tensor.name).split(":")[0]
+
+
+def keras_inputs(model: Any) -> Any:
+    """A model's symbolic inputs in the structure that it is called with, or None. Keras 3's Sequential wraps them."""
+    try:
+        return model.inputs if hasattr(model, "_functional") else model.input
+    except (AttributeError, ValueError):
+        return None
 
 
 def load_plugin(path: str) -> None:

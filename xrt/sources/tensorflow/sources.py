@@ -68,22 +68,13 @@ def get(spec: SourceSpec) -> Source:
             source = Source(frozen, root=[source.root], layers=source.layers)
         for port in source.frozen.inputs:
             if port.shape is None:  # no converter can work without a rank
-                port.shape = next((spec.shapes[n] for n in _spellings(port.name) if n in spec.shapes), None)
+                port.shape = spec.shapes.get(port.name, spec.shapes.get(port.name.removesuffix(":0")))
         source.reset()
         _opened[spec.token] = source
     return _opened[spec.token]
 
 
-def _spellings(name: str) -> list[str]:
-    return [name, name.removesuffix(":0")]
-
-
-def _refuse_writes(graph_def: Any, spec: SourceSpec) -> None:
-    nodes = [*graph_def.node, *(node for function in graph_def.library.function for node in function.node_def)]
-    _refuse_ops({node.op for node in nodes}, spec)
-
-
-def _refuse_ops(ops: set[str], spec: SourceSpec) -> None:
+def _refuse_writes(ops: set[str], spec: SourceSpec) -> None:
     if (found := sorted(ops & _WRITING_OPS)) and not spec.trust:
         raise UsageError(
             f"{spec.path} writes files when it runs ({', '.join(found)}).", "Pass --trust if you trust its author."
@@ -114,9 +105,14 @@ def _require_dense(leaves: list[tuple[Any, Any]], spec: SourceSpec) -> None:
             )
 
 
+def _ops(graph_def: Any) -> set[str]:
+    bodies = [graph_def.node, *(function.node_def for function in graph_def.library.function)]
+    return {node.op for nodes in bodies for node in nodes}
+
+
 def _from_concrete(function: Any, names: list[str], spec: SourceSpec, root: Any, layers: Sequence[str]) -> Source:
     """`layers` are Keras's names for the outputs."""
-    _refuse_writes(function.graph.as_graph_def(), spec)
+    _refuse_writes(_ops(function.graph.as_graph_def()), spec)
     inputs = [Port.of(name, tensor) for name, tensor in zip(names, function.inputs)]
     leaves = _leaves(function.structured_outputs)
     _require_dense(leaves, spec)
@@ -186,25 +182,28 @@ def _open_keras(spec: SourceSpec) -> Source:
     return _from_keras(keras_models.load_file(spec.path, spec.keras, list(spec.modules), spec.trust), spec)
 
 
+def _member(root: Any, spec: SourceSpec) -> Any:
+    """The tf.function of an object that is none itself."""
+    found = {
+        name: member
+        for name in dir(root)
+        if (name == "__call__" or not name.startswith("_"))
+        and hasattr(type(getattr(type(root), name, None) or vars(root).get(name)), "get_concrete_function")
+        and (member := getattr(root, name))
+    }
+    if not found and not (isinstance(root, tf.Module) and callable(root)):
+        raise UsageError(
+            f"{spec.path} gives a {type(root).__name__} with no signature or tf.function to call.",
+            "Return a Keras model, a tf.Module or a tf.function, or save the model with signatures=.",
+        )
+    return found[graph_defs.choose_signature(list(found), spec, ("__call__", "serve"))] if found else root
+
+
 def _from_object(root: Any, spec: SourceSpec) -> Source:
     if keras_models.is_model(root):
         return _from_keras(root, spec)
-    function = root
-    if not hasattr(root, "get_concrete_function") and not hasattr(root, "structured_input_signature"):
-        found = {
-            name: member
-            for name in dir(root)
-            if (name == "__call__" or not name.startswith("_"))
-            and hasattr(type(getattr(type(root), name, None) or vars(root).get(name)), "get_concrete_function")
-            and (member := getattr(root, name))
-        }
-        if not found and not (isinstance(root, tf.Module) and callable(root)):
-            raise UsageError(
-                f"{spec.path} gives a {type(root).__name__} with no signature or tf.function to call.",
-                "Return a Keras model, a tf.Module or a tf.function, or save the model with signatures=.",
-            )
-        if found:
-            function = found[graph_defs.choose_signature(list(found), spec, ("__call__", "serve"))]
+    is_function = hasattr(root, "get_concrete_function") or hasattr(root, "structured_input_signature")
+    function = root if is_function else _member(root, spec)
     specs = getattr(function, "input_signature", None)
     traces = [function] if hasattr(function, "structured_input_signature") else []
     if specs is None and (traces := traces or getattr(function, "concrete_functions", [])):
@@ -238,7 +237,7 @@ def _open_saved_model(spec: SourceSpec) -> Source:
 
 
 def _graph_source(frozen: Frozen, spec: SourceSpec, signature: str | None = None) -> Source:
-    _refuse_ops({step.op for step in walk(frozen.steps)}, spec)
+    _refuse_writes({step.op for step in walk(frozen.steps)}, spec)
     return Source(frozen, signature=signature)
 
 

@@ -13,7 +13,7 @@ import tensorflow as tf
 from xrt.core.errors import Stopped
 from xrt.core.tensors import Array, Tensors
 from xrt.sources.tensorflow.freeze import BRANCHES, LOOPS
-from xrt.sources.tensorflow.frozen import Body, Frozen, as_function, to_array, to_tensor
+from xrt.sources.tensorflow.frozen import Body, Frozen, Port, as_function, to_array, to_tensor
 from xrt.sources.tensorflow.private import execute_op
 from xrt.workers.stepping import Step, Stepper
 
@@ -62,19 +62,10 @@ def _lacks_kernel(step: Step, error: Exception) -> bool:
 
 def _compiled(step: Step, operands: Sequence[Any]) -> Callable[..., list[Any]]:
     """One op under XLA, which is how Keras runs a layer that has no plain kernel."""
-    graph, names = tf.compat.v1.GraphDef(), [f"in{index}" for index in range(len(operands))]
-    for name, operand in zip(names, operands):
-        graph.node.add(name=name, op="Placeholder").attr["dtype"].type = operand.dtype.as_datatype_enum
-    node = graph.node.add(name="op", op=step.op, input=names)
-    for name, attr in step.attrs.items():
-        if not name.startswith("$"):
-            node.attr[name].CopyFrom(attr)
-    results = [f"op:{index}" for index in range(len(step.outputs))]
-
-    def imported(*values: Any) -> list[Any]:
-        return list(tf.import_graph_def(graph, dict(zip(names, values)), results, name=""))
-
-    return tf.function(imported, jit_compile=True, autograph=False)
+    ports = [Port(f"in{index}", operand.dtype.name, None) for index, operand in enumerate(operands)]
+    attrs = {name: attr for name, attr in step.attrs.items() if not name.startswith("$")}
+    alone = Step("op", step.op, [port.name for port in ports], step.outputs, attrs)
+    return as_function(Frozen([alone], inputs=ports), step.outputs, jit=True)
 
 
 class TfSteps(Stepper):
@@ -96,12 +87,9 @@ class TfSteps(Stepper):
     @staticmethod
     def _whole_graph(frozen: Frozen) -> Step:
         weights = sorted(name for name, value in frozen.constants.items() if value.dtype.kind == "f" and value.ndim)
-        ports = [dataclasses.replace(frozen.inputs[0], name=n, dtype=frozen.constants[n].dtype.name) for n in weights]
-        ports = [dataclasses.replace(port, shape=list(frozen.constants[port.name].shape)) for port in ports]
+        ports = [Port(name, frozen.constants[name].dtype.name, list(frozen.constants[name].shape)) for name in weights]
         opened = dataclasses.replace(frozen, inputs=frozen.inputs + ports).pruned()
-        inputs = [port.name for port in opened.inputs] + [state.input for state in opened.states]
-        outputs = [port.name for port in frozen.outputs] + [state.output for state in frozen.states]
-        return Step("graph", "Graph", inputs, outputs, {"function": as_function(opened, outputs)})
+        return Step("graph", "Graph", opened.starts, frozen.ends, {"function": as_function(opened, frozen.ends)})
 
     def reset(self) -> None:
         self._state = {state.input: state.initial for state in self._frozen.states}
@@ -133,7 +121,9 @@ class TfSteps(Stepper):
             return list(alive[0]) if alive else [DEAD, DEAD]
         if any(value is DEAD for value in operands):
             return [DEAD] * len(step.outputs)
-        operands = operands[: len(step.inputs)]
+        return self._alive(step, operands[: len(step.inputs)])
+
+    def _alive(self, step: Step, operands: list[Any]) -> list[Any]:
         if step.op == "Identity":
             return operands
         if step.op == "Switch":

@@ -2,12 +2,10 @@
 
 from __future__ import annotations
 
-import contextlib
 import copy
 import dataclasses
 import functools
-import gc
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 from xrt.formats.onnx.export import attach, direct, folding, weights
@@ -16,31 +14,11 @@ from xrt.formats.onnx.export.mending import Converted, Draft, Mending
 from xrt.sources.tensorflow.frozen import Frozen
 
 
-def _private_copy(frozen: Frozen) -> Frozen:
-    """Mendings edit in place, and the export is checked against the untouched source."""
-    steps = [
-        copy.deepcopy(step) if step.bodies else dataclasses.replace(step, inputs=[*step.inputs], attrs={**step.attrs})
-        for step in frozen.steps
-    ]
-    return dataclasses.replace(frozen, steps=steps, constants=dict(frozen.constants))
-
-
-@contextlib.contextmanager
-def _no_collection() -> Iterator[None]:
-    """The converter makes millions of small objects, and each collection also walks all of TensorFlow's."""
-    enabled = gc.isenabled()
-    gc.disable()
-    try:
-        yield
-    finally:
-        if enabled:
-            gc.enable()
-
-
-@_no_collection()
 def build(frozen: Frozen, opset: int, mendings: Sequence[Mending]) -> Converted:
     mendings = [mending for mending in mendings if mending.since <= opset]
-    draft = Draft(_private_copy(frozen), opset, functools.partial(build, opset=opset, mendings=mendings))
+    # Mendings edit in place, and the export is checked against the untouched source.
+    frozen = dataclasses.replace(frozen, steps=copy.deepcopy(frozen.steps), constants=dict(frozen.constants))
+    draft = Draft(frozen, opset, functools.partial(build, opset=opset, mendings=mendings))
     applied = {mending.name for mending in mendings if mending.before and mending.before(draft)}
     frozen = weights.precomputed(draft.frozen.pruned())
 

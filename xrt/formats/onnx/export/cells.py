@@ -74,34 +74,40 @@ def _readings(weights: dict[str, Array], features: int, units: int, states: int)
         width = units * len(_GATES[op])
         kernel, recurrent, *rest = (weights[name] for name in names)
         bias = rest[0] if rest else np.zeros(width, np.float32)
-        if (kernel.shape, recurrent.shape) == ((features, width), (units, width)) and bias.shape in (
-            (width,),
-            (2, width),
-        ):
+        fits = (kernel.shape, recurrent.shape) == ((features, width), (units, width))
+        if fits and bias.shape in ((width,), (2, width)):
             bias = np.stack([bias, np.zeros_like(bias)]) if bias.ndim == 1 else bias
             found += [Cell(op, kernel, recurrent, bias, after) for after in (True, False)]
     return found
 
 
-def recognise(body: Frozen) -> Cell | None:
-    """`body` maps the states and one item to the new states."""
-    shapes = [port.shape for port in body.inputs if port.dtype == "float32" and port.shape and len(port.shape) == 2]
-    sizes = [shape[1] for shape in shapes if shape[1]]
+def _sizes(body: Frozen) -> list[int] | None:
+    """A batch that fits, then the widths of one or two equal states and of the item."""
+    shapes = [port.shape or [] for port in body.inputs if port.dtype == "float32"]
+    sizes = [shape[1] for shape in shapes if len(shape) == 2 and shape[1]]
     if len(sizes) != len(body.inputs) or len(sizes) not in (2, 3) or len(set(sizes[:-1])) > 1:
         return None
+    return [next((shape[0] for shape in shapes if shape[0]), 3), *sizes]
+
+
+def _weights(body: Frozen) -> dict[str, Array] | None:
     floats = {name: value for name, value in body.constants.items() if value.dtype.kind == "f"}
     weights = {name: value for name, value in floats.items() if value.ndim}
-    if len(weights) not in (2, 3) or any(value != 1 for value in floats.values() if not value.ndim):
+    plain = all(value.ndim or value == 1 for value in floats.values()) and {s.op for s in body.steps} <= _ANALYTIC
+    return weights if plain and len(weights) in (2, 3) else None
+
+
+def recognise(body: Frozen) -> Cell | None:
+    """`body` maps the states and one item to the new states."""
+    sizes, weights = _sizes(body), _weights(body)
+    if not (sizes and weights):
         return None
-    if any(step.op not in _ANALYTIC for step in body.steps):
-        return None
+    batch, *sizes = sizes
     layout = sizes[-1], sizes[0], len(sizes) - 1
-    cells = _readings(weights, *layout)
-    if not cells:
+    if not (cells := _readings(weights, *layout)):
         return None
     rng = np.random.default_rng(0)
     drawn = {name: rng.standard_normal(w.shape, np.float32) / len(w) ** 0.5 / 2 for name, w in weights.items()}
-    batch = next((shape[0] for shape in shapes if shape[0]), 3)
     *states, x = operands = [rng.standard_normal((batch, width), np.float32) for width in sizes]
     probe = dataclasses.replace(body, constants={**body.constants, **drawn}, variables=set(drawn))
     try:

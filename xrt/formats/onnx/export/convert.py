@@ -5,7 +5,7 @@ tf2onnx copies its graph dozens of times, so with the weights inside it needs ma
 
 from __future__ import annotations
 
-import contextlib
+import logging
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -15,8 +15,11 @@ from tf2onnx import optimizer, tf_loader, tfonnx
 
 from xrt.core.tensors import Array
 from xrt.formats.onnx.export import blockers
-from xrt.formats.onnx.export.optimise import optimise
+from xrt.formats.onnx.export.private import optimise
 from xrt.sources.tensorflow.frozen import Emitted, Frozen
+
+# A private name is gone, or one of tf2onnx's passes trips over a valid graph, which its own command survives too.
+_PASS_FAILURES = (AttributeError, AssertionError, LookupError, RuntimeError, TypeError, ValueError)
 
 
 def state_ports(frozen: Frozen) -> list[tuple[str, str]]:
@@ -61,9 +64,9 @@ def convert(
     with blockers.listening() as blocked:
         converted = build()
     if not blocked:
-        optimised = None
-        # The careful mode copies the graph before each pass, so it is kept for when a pass raises.
-        with contextlib.suppress(Exception):
-            optimised = optimise(converted)
-        converted = optimised or optimizer.optimize_graph(build(), catch_errors=True)
+        try:
+            converted = optimise(converted)
+        except _PASS_FAILURES:
+            logging.getLogger(__name__).warning("A pass failed, so tf2onnx's slow optimiser takes over.", exc_info=True)
+            converted = optimizer.optimize_graph(build(), catch_errors=True)
     return converted.make_model("exported by xrt"), weights, blocked

@@ -14,6 +14,7 @@ import tensorflow as tf
 
 from xrt.formats.onnx.export.attach import attributes, set_attributes
 from xrt.formats.onnx.export.mending import Converted
+from xrt.formats.onnx.export.private import become
 from xrt.formats.onnx.walk import all_graphs, all_nodes
 
 _MARK = "onnx:"
@@ -43,14 +44,6 @@ def unwrap(graph: Any) -> None:
                     graph.copy_shape(reader.output[0], output)
 
 
-def become(node: Any, op: str, **attrs: Any) -> None:
-    """Make a node of tf2onnx's graph this ONNX op, on the same operands."""
-    node.type, node.skip_conversion = op, True
-    node.attr.clear()
-    for name, value in attrs.items():
-        node.set_attr(name, value)
-
-
 def insert_bodies(outer: Converted, bodies: dict[str, Converted]) -> None:
     """Give each Scan the body that its `body` attribute names.
 
@@ -71,24 +64,25 @@ def insert_bodies(outer: Converted, bodies: dict[str, Converted]) -> None:
         del graph.input[count:], node.input[count:]
         for reader in all_nodes(graph):
             reader.input[:] = [names.get(name, name) for name in reader.input]
-        # tract adds the sequence axis to a scanned output for all its readers, so each output must have none.
-        for value in graph.output:
-            graph.node.append(
-                onnx.helper.make_node("Identity", [value.name], [f"{value.name}/out"], f"{value.name}/out")
-            )
-            value.name += "/out"
-        for part in all_graphs(graph):
-            del part.value_info[:]
-        # Each conversion numbers its unknown sizes anew, so the same name need not be the same size.
-        for value in [*graph.input, *graph.output]:
-            for dimension in value.type.tensor_type.shape.dim:
-                if dimension.dim_param:
-                    dimension.Clear()
+        _detach_ends(graph)
         graph.name, graph.doc_string = key, ""
         set_attributes(node, body=graph, scan_input_axes=None)
         outer.applied |= inner.applied
         domains = {entry.domain for entry in outer.model.opset_import}
         outer.model.opset_import.extend(entry for entry in inner.model.opset_import if entry.domain not in domains)
+
+
+def _detach_ends(body: onnx.GraphProto) -> None:
+    # tract adds the sequence axis to a scanned output for all its readers, so each output must have none.
+    for value in body.output:
+        body.node.append(onnx.helper.make_node("Identity", [value.name], [f"{value.name}/out"], f"{value.name}/out"))
+        value.name += "/out"
+    for part in all_graphs(body):
+        del part.value_info[:]
+    # Each conversion numbers its unknown sizes anew, so the same name need not be the same size.
+    for value in [*body.input, *body.output]:
+        for dimension in value.type.tensor_type.shape.dim:
+            dimension.ClearField("dim_param")
 
 
 def scan(body: str, states: list[Any], sequences: list[Any], fixed: list[Any], outputs: list[Any]) -> list[Any]:

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from xrt.formats.onnx.export.mending import Draft
-from xrt.sources.tensorflow.frozen import Body, walk
+from xrt.sources.tensorflow.frozen import Body, tensors_read, walk
 from xrt.workers.stepping import Step, needed_steps
 
 
@@ -46,7 +46,7 @@ class CountedLoop:
 
 class _Function:
     def __init__(self, body: Body) -> None:
-        self.inputs = body.inputs
+        self.inputs, self.steps = body.inputs, body.steps
         self._producers = {name: step for step in body.steps for name in step.outputs}
         self.outputs = [self.origin(name) for name in body.outputs]
 
@@ -64,7 +64,7 @@ def _equals(draft: Draft, tensor: str, number: int) -> bool:
     return tensor in draft.frozen.constants and np.array_equal(draft.frozen.constants[tensor], number)
 
 
-def _bounds(draft: Draft, loop: Step, counters: set[int], fixed: set[int]) -> list[str] | None:
+def _bounds(draft: Draft, loop: Step, counters: list[int], fixed: list[int]) -> list[str] | None:
     cond = _Function(loop.bodies["cond"])
     limits = {cond.inputs[index]: loop.inputs[index] for index in fixed}
     found, pending = [], [cond.outputs[0]]
@@ -82,59 +82,80 @@ def _bounds(draft: Draft, loop: Step, counters: set[int], fixed: set[int]) -> li
     return list(dict.fromkeys(found))
 
 
+def _counts(draft: Draft, body: _Function, index: int, initial: str) -> bool:
+    terms = body.operands(body.outputs[index], "AddV2", "Add")
+    rises = terms[:1] == [body.inputs[index]] and _equals(draft, terms[1], 1)
+    return rises and _equals(draft, initial, 0) and draft.frozen.constants[initial].dtype == np.int32
+
+
 def recognise(draft: Draft, outer: list[Step], loop: Step, readers: Counter[str]) -> CountedLoop | None:
     """`outer` holds `loop`, and `readers` counts the uses of each tensor. None if the loop is of another kind."""
     body = _Function(loop.bodies["body"])
-    slots = list(enumerate(zip(body.inputs, body.outputs)))
-    fixed = {index for index, (before, after) in slots if before == after}
-    counters = {
-        index
-        for index, (before, after) in slots
-        if (terms := body.operands(after, "AddV2", "Add"))[:1] == [before]
-        and _equals(draft, terms[1], 1)
-        and _equals(draft, loop.inputs[index], 0)
-        and draft.frozen.constants[loop.inputs[index]].dtype == np.int32
-    }
+    slots = list(map(Carried, loop.inputs, body.inputs, body.outputs, loop.outputs))
+    fixed = [index for index, slot in enumerate(slots) if slot.before == slot.after]
+    counters = [index for index, slot in enumerate(slots) if _counts(draft, body, index, slot.initial)]
     bounds = _bounds(draft, loop, counters, fixed)
     if bounds is None:
         return None
-    found, times = CountedLoop(bounds), [body.inputs[index] for index in sorted(counters)]
-    carried = []
-    for index, (before, after) in slots:
-        initial, final = loop.inputs[index], loop.outputs[index]
-        if written := body.operands(after, "TensorListSetItem"):
-            stacks = [step for step in outer if step.op == "TensorListStack" and step.inputs[0] == final]
-            reserve = draft.producer(initial, "TensorListReserve")
-            if written[0] != before or not reserve or len(stacks) != readers[final]:
+    found = CountedLoop(bounds, body.steps, counters=[body.inputs[index] for index in counters])
+    found.fixed = {body.inputs[index]: loop.inputs[index] for index in fixed}
+    for index, slot in enumerate(slots):
+        if written := body.operands(slot.after, "TensorListSetItem"):
+            stacks = _stacks(draft, found, slot, written, outer)
+            if stacks is None or len(stacks) != readers[slot.final]:
                 return None
-            last_only = _equals(draft, written[1], 0) and _equals(draft, reserve.inputs[1], 1)
-            if not last_only and not (written[1] in times and _is_length(draft, reserve.inputs[1], bounds)):
-                return None
-            found.collected += [Collected(written[2], stack, last_only) for stack in stacks]
-        elif index not in fixed | counters or readers[final]:
-            carried.append(Carried(initial, before, after, final))
-    lists = {body.inputs[i]: made for i in fixed if (made := draft.producer(loop.inputs[i], "TensorListFromTensor"))}
-    items = {
-        step.outputs[0]: lists[body.origin(step.inputs[0])].inputs[0]
-        for step in loop.bodies["body"].steps
-        if step.op == "TensorListGetItem" and body.origin(step.inputs[0]) in lists
-        if body.origin(step.inputs[1]) in times
+            found.collected += stacks
+        elif index not in fixed + counters or readers[slot.final]:
+            found.states.append(slot)
+    found.sequences = _items(draft, body, found)
+    _drop_unread(found, readers)
+    return found if _is_plain(draft, found) else None
+
+
+def _stacks(
+    draft: Draft, loop: CountedLoop, slot: Carried, written: list[str], outer: list[Step]
+) -> list[Collected] | None:
+    """What stacks the list in `slot`, if each step sets its own item of it, or its only one."""
+    reserve = draft.producer(slot.initial, "TensorListReserve")
+    if written[0] != slot.before or not reserve:
+        return None
+    last_only = _equals(draft, written[1], 0) and _equals(draft, reserve.inputs[1], 1)
+    if not last_only and not (written[1] in loop.counters and _is_length(draft, reserve.inputs[1], loop.bounds)):
+        return None
+    stacks = [step for step in outer if step.op == "TensorListStack" and step.inputs[0] == slot.final]
+    return [Collected(written[2], stack, last_only) for stack in stacks]
+
+
+def _items(draft: Draft, body: _Function, loop: CountedLoop) -> dict[str, str]:
+    lists = {inner: draft.producer(outer, "TensorListFromTensor") for inner, outer in loop.fixed.items()}
+    return {
+        step.outputs[0]: made.inputs[0]
+        for step in body.steps
+        if step.op == "TensorListGetItem" and (made := lists.get(body.origin(step.inputs[0])))
+        if body.origin(step.inputs[1]) in loop.counters
     }
+
+
+def _drop_unread(loop: CountedLoop, readers: Counter[str]) -> None:
+    steps, carried, loop.states = loop.steps, loop.states, []
     while True:  # a state matters if it is read after the loop, or by anything that matters
-        wanted = [state.after for state in found.states] + [each.item for each in found.collected]
-        found.steps = needed_steps(loop.bodies["body"].steps, items, wanted)
-        read = {*wanted, *(name for step in found.steps for name in step.inputs)}
+        wanted = [state.after for state in loop.states] + [each.item for each in loop.collected]
+        loop.steps = needed_steps(steps, loop.sequences, wanted)
+        read = {*wanted, *tensors_read(loop.steps)}
         live = [state for state in carried if readers[state.final] or state.before in read]
-        if len(live) == len(found.states):
+        if len(live) == len(loop.states):
             break
-        found.states = live
-    read -= {state.before for state in found.states}
-    found.sequences = {item: sequence for item, sequence in items.items() if item in read}
-    found.fixed = {body.inputs[i]: loop.inputs[i] for i in sorted(fixed) if body.inputs[i] in read}
-    found.counters = [name for name in times if name in read]
-    passed = [*found.fixed.values(), *(state.initial for state in found.states)]
-    plain = all(draft.spec(name).dtype.name not in ("variant", "resource") for name in passed)
-    return found if plain and wanted and not any("Random" in step.op for step in walk(found.steps)) else None
+        loop.states = live
+    read -= {state.before for state in loop.states}
+    loop.sequences = {item: sequence for item, sequence in loop.sequences.items() if item in read}
+    loop.fixed = {inner: outer for inner, outer in loop.fixed.items() if inner in read}
+    loop.counters = list(filter(read.__contains__, loop.counters))
+
+
+def _is_plain(draft: Draft, loop: CountedLoop) -> bool:
+    passed = [*loop.fixed.values(), *(state.initial for state in loop.states)]
+    tensors = all(draft.spec(name).dtype.name not in ("variant", "resource") for name in passed)
+    return tensors and bool(loop.states or loop.collected) and not any("Random" in step.op for step in walk(loop.steps))
 
 
 def _is_length(draft: Draft, tensor: str, bounds: list[str]) -> bool:

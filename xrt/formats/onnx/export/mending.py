@@ -111,13 +111,13 @@ class Draft:
 
     def _sizes(self, step: Step, shape: Any) -> Array | None:
         """A slice of a partly known shape, if that part is known."""
-        bounds = [value for value in map(self.value, step.inputs[1:]) if value is not None]
-        if shape.rank is None or len(bounds) < 3:
+        bounds: list[Any] = list(map(self.value, step.inputs[1:]))
+        masks = {name: attr.i for name, attr in step.attrs.items()}
+        if shape.rank is None or any(bound is None or len(bound) != 1 for bound in bounds):
             return None
-        masks = {name: attr.i for name, attr in step.attrs.items() if name.endswith("_mask")}
-        if masks["ellipsis_mask"] or masks["new_axis_mask"] or len(bounds[0]) != 1:
+        if masks["ellipsis_mask"] or masks["new_axis_mask"]:
             return None
-        begin, end, stride = (int(bound[0]) for bound in bounds)
+        begin, end, stride = np.ravel(bounds).tolist()
         part = slice(None if masks["begin_mask"] else begin, None if masks["end_mask"] else end, stride)
         whole = np.array([-1 if size is None else size for size in shape], self.spec(step.outputs[0]).dtype.name)
         sizes = np.asarray(whole[begin] if masks["shrink_axis_mask"] else whole[part])

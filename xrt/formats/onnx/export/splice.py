@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-import contextlib
 import functools
+import logging
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -13,7 +13,8 @@ import tensorflow as tf
 from xrt.core.tensors import Array
 from xrt.formats.onnx.export.mending import Draft
 from xrt.sources.tensorflow.freeze import Freezer
-from xrt.sources.tensorflow.frozen import Port, output_layout
+from xrt.sources.tensorflow.frozen import Port
+from xrt.sources.tensorflow.steps import attr_value
 from xrt.workers.stepping import Step
 
 
@@ -26,12 +27,9 @@ class Site:
 
     def attr(self, name: str) -> Any:
         attr = self.step.attrs[name]
-        kind = attr.WhichOneof("value")
-        if kind == "list":
-            return [*attr.list.i, *attr.list.f]
-        if kind == "type":
+        if attr.HasField("type"):
             return tf.as_dtype(attr.type)
-        return attr.s.decode() if kind == "s" else getattr(attr, kind)
+        return attr.s.decode() if attr.HasField("s") else attr_value(attr)
 
     def shape(self, index: int = 0) -> Any:
         return self.draft.spec(self.step.inputs[index]).shape
@@ -54,10 +52,11 @@ def replacing(
         found = [(steps, step) for steps, step in draft.find(*ops) if when(Site(draft, step))]
         parts = {}
         for _, step in found:
-            site = Site(draft, step)
-            # A formula that TensorFlow rejects for this dtype or rank leaves the op to tf2onnx.
-            with contextlib.suppress(TypeError, ValueError):
-                parts[id(step)] = trace(draft, step, functools.partial(write, site), step.inputs, step.outputs)
+            try:
+                formula = functools.partial(write, Site(draft, step))
+                parts[id(step)] = trace(draft, step, formula, step.inputs, step.outputs)
+            except (TypeError, ValueError):  # TensorFlow rejects the formula for this dtype or rank
+                logging.getLogger(__name__).warning("%s is left to tf2onnx.", step.name, exc_info=True)
         substitute([steps for steps, _ in found], parts)
         return bool(parts)
 
@@ -100,10 +99,6 @@ def trace(
         inner.inputs, inner.outputs, inner.after = rename(inner.inputs), rename(inner.outputs), list(step.after)
     draft.frozen.constants.update(zip(rename(list(part.constants)), part.constants.values()))
     return part.steps
-
-
-def result_type(step: Step) -> Any:
-    return tf.as_dtype(output_layout(step.op, step.attrs)[0][2])
 
 
 def size(tensor: Any, axis: int) -> Any:

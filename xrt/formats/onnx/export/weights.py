@@ -50,7 +50,7 @@ def precomputed(frozen: Frozen) -> Frozen:
         if not derived.isdisjoint(step.inputs):
             derived.update(step.outputs)
             folded.update(zip(step.outputs, output_layout(step.op, step.attrs)))
-    ends = {port.name for port in frozen.outputs} | {state.output for state in frozen.states}
+    ends = set(frozen.ends)
     rest = [step for step in frozen.steps if folded.keys().isdisjoint(step.outputs) or ends.intersection(step.outputs)]
     read = {name for step in rest for name in step.inputs}
     wanted = [name for name in folded if name in read and name not in ends]

@@ -80,9 +80,7 @@ def _slope(found: Pass, call: Call, values: dict[str, Array], name: str, at: tup
 
 def _elements(found: Pass, rng: Any) -> Iterator[dict[str, Any]]:
     call, values = _widest(found)
-    upstream = (
-        max(float(np.abs(found.values[UPSTREAM + key]).max(initial=0)) for key in found.used) if found.used else 0
-    )
+    upstream = max((float(np.abs(found.values[UPSTREAM + key]).max(initial=0)) for key in found.used), default=0)
     for name, gradient in found.gradients.items():
         if not gradient.size or gradient.shape != values[name].shape:
             continue

@@ -70,14 +70,17 @@ def differentiate(forward: Call, values: Mapping[str, Any], op: str | None) -> B
     """Inside a trace. `values` holds the operands, and the upstream gradient of each output under `UPSTREAM`."""
     operands = {name: values[name] for name in forward.operands}
     outputs = forward.apply(operands)
-    own = next(iter(outputs.values())).op
     upstream = {name: values[UPSTREAM + name] for name in outputs if UPSTREAM + name in values}
     if op in _UNREGISTERED:
         return _by_table(op, forward, operands, outputs, upstream)
     free = [name for name, tensor in operands.items() if tensor.dtype.is_floating or tensor.dtype.is_complex]
     found = tf.gradients([outputs[n] for n in upstream], [operands[n] for n in free], list(upstream.values()))
     gradients = {name: tf.convert_to_tensor(value) for name, value in zip(free, found) if value is not None}
-    reached = _ancestors(gradients.values())
+    return _backward(outputs, gradients, upstream, op)
+
+
+def _backward(outputs: dict[str, Any], gradients: dict[str, Any], upstream: dict[str, Any], op: str | None) -> Backward:
+    own, reached = next(iter(outputs.values())).op, _ancestors(gradients.values())
     node = next((n for n in own.graph.get_operations() if n.type == op and n is not own and n in reached), None)
     used = [name for name, tensor in upstream.items() if tensor.op in reached]
     if op:

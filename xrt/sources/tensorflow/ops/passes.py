@@ -125,6 +125,22 @@ def _out_of_range(given: Array, forward: str) -> str | None:
     return f"it holds {outside[0]:.4g}, and {forward} stays within [{low:g}, {high:g}]" if outside.size else None
 
 
+def _objection(example: Pass, name: str, given: Array, real: Array, other: Array) -> str | None:
+    # Two passes that differ only in what the user left open agree on what the user's operands determine.
+    if not _mismatch(other, real) or given.shape != real.shape:
+        return _mismatch(given, real)
+    return _out_of_range(given, example.forward.op) if example.roles[name][0] == "output" else None
+
+
+def _fault(example: Pass, given: Tensors, name: str, sources: list[str]) -> str:
+    op, roles = example.forward.op, example.roles
+    if roles[name][0] == "output":
+        return f"is not the forward output of {op}" + (f" on {', '.join(sources)}" if sources else "")
+    if len(given) < len(roles) and not sources:
+        raise UsageError(f"xrt cannot build a pass of {op} round {name}.", f"Give all of {', '.join(roles)}.")
+    return f"does not fit a forward pass of {op} on the other operands"
+
+
 def reconcile(example: Pass, wishes: Wishes, rng: Any) -> tuple[dict[str, Array], list[str], Pass | None]:
     """The user's operands, completed; what no forward pass could have made of them, replaced; and why."""
     given, roles, forward = wishes.values, example.roles, example.forward
@@ -140,19 +156,8 @@ def reconcile(example: Pass, wishes: Wishes, rng: Any) -> tuple[dict[str, Array]
     (_, first), (_, second) = around(example, wishes, rng, 2)
     settled, problems = dict(first.operands), []
     for name, array in given.items():
-        real, kind = first.operands[name], roles[name][0]
-        # Two passes that differ only in what the user left open agree on what the user's operands determine.
-        determined = not _mismatch(second.operands[name], real) or array.shape != real.shape
-        reason = _mismatch(array, real) if determined else _out_of_range(array, forward.op) if name in results else None
-        if reason and kind == "output":
-            of = f"{forward.op} on {', '.join(sources)}" if sources else forward.op
-            problems.append(f"{name} is not the forward output of {of}: {reason}")
-        elif reason and len(given) < len(roles) and not sources:
-            raise UsageError(
-                f"xrt cannot build a pass of {forward.op} round {name}.", f"Give all of {', '.join(roles)}."
-            )
-        elif reason:
-            problems.append(f"{name} does not fit a forward pass of {forward.op} on the other operands: {reason}")
+        if reason := _objection(example, name, array, first.operands[name], second.operands[name]):
+            problems.append(f"{name} {_fault(example, given, name, sources)}: {reason}")
         else:
             settled[name] = array
     return settled, problems, first

@@ -1,83 +1,15 @@
-"""The mendings, in the order in which they are applied. Each file is one, with its reason."""
+"""The mendings, in the order in which they are applied. Each file here is one, with its reason."""
 
-from xrt.formats.onnx.export.mendings import (
-    atan2,
-    bincount,
-    buckets,
-    compiled_calls,
-    conv_transpose,
-    cumprod,
-    dilated_same,
-    division,
-    einsum,
-    elementary,
-    epsilon,
-    erfc,
-    groups_3d,
-    idle_stride,
-    layer_norm,
-    log_softmax,
-    log_types,
-    lookup,
-    moments,
-    nms_limits,
-    one_hot,
-    patches,
-    recurrent,
-    resize_filters,
-    resize_integers,
-    resize_sizes,
-    reverse,
-    roll,
-    saturation,
-    scatter_sum,
-    segments,
-    sign_bit,
-    softplus,
-    state,
-    symbolic_sizes,
-    symmetric_pad,
-    where,
-)
+import importlib
+import pkgutil
 
+# Loops come before ops, so that a body is mended once, as a graph of its own. A mending that writes an op comes
+# before the one that mends it, and sizes are widened when all are written. The rest follow the alphabet.
+_FIRST = ["state", "compiled_calls", "recurrent", "layer_norm", "erfc", "elementary", "sign_bit", "conv_transpose"]
+_FIRST += ["resize_filters", "resize_sizes", "resize_integers", "buckets", "lookup", "bincount", "division", "one_hot"]
+_LAST = ["symbolic_sizes"]
+_REST = sorted({module.name for module in pkgutil.iter_modules(__path__)} - {*_FIRST, *_LAST})
+
+MENDINGS = [importlib.import_module(f"{__name__}.{name}").MENDING for name in _FIRST + _REST + _LAST]
 # These two only report what freezing did, so they hold even where no other is applied.
-FROM_FREEZING = [state.MENDING, compiled_calls.MENDING]
-# Loops come before ops, so that a body is mended once, as a graph of its own.
-MENDINGS = [
-    *FROM_FREEZING,
-    recurrent.MENDING,
-    layer_norm.MENDING,
-    erfc.MENDING,
-    elementary.MENDING,
-    sign_bit.MENDING,
-    conv_transpose.MENDING,
-    resize_filters.MENDING,
-    resize_sizes.MENDING,
-    resize_integers.MENDING,
-    buckets.MENDING,
-    lookup.MENDING,
-    bincount.MENDING,
-    division.MENDING,
-    one_hot.MENDING,
-    atan2.MENDING,
-    cumprod.MENDING,
-    dilated_same.MENDING,
-    einsum.MENDING,
-    epsilon.MENDING,
-    groups_3d.MENDING,
-    idle_stride.MENDING,
-    log_softmax.MENDING,
-    log_types.MENDING,
-    moments.MENDING,
-    nms_limits.MENDING,
-    patches.MENDING,
-    reverse.MENDING,
-    roll.MENDING,
-    saturation.MENDING,
-    scatter_sum.MENDING,
-    segments.MENDING,
-    softplus.MENDING,
-    symmetric_pad.MENDING,
-    where.MENDING,
-    symbolic_sizes.MENDING,
-]
+FROM_FREEZING = MENDINGS[:2]

@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from xrt.formats.onnx.export.direct import become
 from xrt.formats.onnx.export.mending import Mending
+from xrt.formats.onnx.export.private import become
 from xrt.formats.onnx.export.splice import Site, replacing
 
 

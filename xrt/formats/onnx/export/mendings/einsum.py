@@ -41,12 +41,15 @@ def _reshaped(x: Any, shape: list[Any]) -> Any:
     return tf.reshape(x, [-1 if unknown == 1 and tf.is_tensor(length) else length for length in shape])
 
 
+def _among(letters: str, chosen: set[str]) -> str:
+    return "".join(letter for letter in letters if letter in chosen)
+
+
 def _write(site: Site, a: Any, b: Any) -> Any:
     left, right, result = _letters(site) or ("", "", "")
-    batch = [letter for letter in result if letter in left and letter in right]
-    rows = "".join(letter for letter in result if letter in left and letter not in right)
-    columns = "".join(letter for letter in result if letter in right and letter not in left)
-    summed = "".join(letter for letter in left if letter not in result)
+    batch = list(_among(result, set(left) & set(right)))
+    rows, columns = _among(result, set(left) - set(right)), _among(result, set(right) - set(left))
+    summed = _among(left, set(left) - set(result))
     # With no batch axes, MatMul takes any number of row axes as they are.
     leading = [*batch, rows] if batch or not rows else list(rows)
     y = tf.raw_ops.BatchMatMulV2(

@@ -14,37 +14,36 @@ from xrt.formats.onnx.export import cells, direct, loops
 from xrt.formats.onnx.export.mending import Draft, Mending
 from xrt.formats.onnx.export.splice import substitute, trace
 from xrt.formats.onnx.export.weights import constant_steps
-from xrt.sources.tensorflow.freeze import LOOPS
-from xrt.sources.tensorflow.frozen import AttrValue, Frozen, Port, static_specs, walk
+from xrt.sources.tensorflow.freeze import LOOPS, identity
+from xrt.sources.tensorflow.frozen import Frozen, Port, static_specs, tensors_read, walk
 from xrt.workers.stepping import Step, needed_steps
 
 # After one of these a sequence may well be empty, which Loop can run and Scan cannot.
 _FILTERS = ("Where", "NonMaxSuppression", "Unique", "DynamicPartition", "Ragged")
 
 
-def _identity(name: str, source: str, target: str, dtype: Any) -> Step:
-    return Step(name, "Identity", [source], [target], {"T": AttrValue(type=dtype.as_datatype_enum)})
+def _inputs(draft: Draft, loop: loops.CountedLoop, fixed: dict[str, str]) -> dict[str, Any]:
+    specs = {state.before: draft.spec(state.initial) for state in loop.states}
+    for item, sequence in loop.sequences.items():
+        specs[item] = tf.TensorSpec(draft.spec(sequence).shape[1:], draft.spec(sequence).dtype)
+    specs.update(dict.fromkeys(loop.counters, tf.TensorSpec([], tf.int32)))
+    return {**specs, **{inner: draft.spec(outer) for inner, outer in fixed.items()}}
 
 
 def _body(draft: Draft, step: Step, loop: loops.CountedLoop, ends: list[str]) -> tuple[Frozen, list[str]] | None:
     """The body as a graph of its own, and the outer tensors that it reads, bar constants, which move inside."""
-    constant = set(draft.frozen.constants)
+    constant, fixed = set(draft.frozen.constants), dict(loop.fixed)
     computed = constant_steps(draft.frozen, constant)
-    moved = {inner: outer for inner, outer in loop.fixed.items() if outer in constant}
-    fixed = {inner: outer for inner, outer in loop.fixed.items() if inner not in moved}
-    specs = {state.before: draft.spec(state.initial) for state in loop.states}
-    for item, sequence in loop.sequences.items():
-        specs[item] = tf.TensorSpec(draft.spec(sequence).shape[1:], draft.spec(sequence).dtype)
-    specs.update({name: tf.TensorSpec([], tf.int32) for name in loop.counters})
-    specs.update({inner: draft.spec(outer) for inner, outer in fixed.items()})
+    moved = {inner: fixed.pop(inner) for inner, outer in loop.fixed.items() if outer in constant}
+    specs = _inputs(draft, loop, fixed)
     steps = needed_steps(computed, (), moved.values())
     steps += [dataclasses.replace(inner, inputs=[moved.get(n, n) for n in inner.inputs]) for inner in loop.steps]
+    body = Frozen(steps, draft.frozen.constants, list(map(Port.of, specs, specs.values())))
     ends = [moved.get(name, name) for name in ends]
-    inputs = [Port.of(name, spec) for name, spec in specs.items()]
-    body = Frozen(steps, draft.frozen.constants, inputs, [Port(name, "float32", None) for name in ends])
+    body.outputs = [Port(name, "float32", None) for name in ends]
     inferred = static_specs(body)
     body.outputs = [Port.of(f"{step.name}/result_{index}", inferred[name]) for index, name in enumerate(ends)]
-    body.steps += [_identity(p.name, name, p.name, inferred[name].dtype) for p, name in zip(body.outputs, ends)]
+    body.steps += [identity(port.name, name, port) for port, name in zip(body.outputs, ends)]
     if any(port.shape is None for port in body.inputs + body.outputs):
         return None
     for state, before, after in zip(loop.states, body.inputs, body.outputs):
@@ -73,20 +72,27 @@ def _length(draft: Draft, loop: loops.CountedLoop) -> int | None:
     return min(known) if len(known) == len(loop.bounds) else None
 
 
+def _can_scan(loop: loops.CountedLoop, length: int | None, filtered: bool) -> bool:
+    if not (loop.sequences or loop.counters):  # tract needs something to scan
+        return False
+    return not filtered and bool(loop.sequences or loop.collected) if length is None else length > 0
+
+
+def _cell(loop: loops.CountedLoop, body: Frozen, fixed: list[str], items: list[str]) -> cells.Cell | None:
+    stacks_state = set(items) <= {state.after for state in loop.states[:1]}
+    simple = len(loop.sequences) == 1 and not (loop.counters or fixed) and stacks_state
+    return cells.recognise(body) if simple else None
+
+
 def _rewrite_loop(draft: Draft, step: Step, loop: loops.CountedLoop, filtered: bool) -> list[Step] | None:
     length = _length(draft, loop)
-    if not (loop.sequences or loop.counters):  # tract needs something to scan
-        return None
-    if (filtered or not (loop.sequences or loop.collected)) if length is None else length < 1:
-        return None
     afters = [state.after for state in loop.states]
     items = list(dict.fromkeys(c.item for c in loop.collected if not (c.last_only and c.item in afters)))
-    made = _body(draft, step, loop, afters + items)
+    made = _body(draft, step, loop, afters + items) if _can_scan(loop, length, filtered) else None
     if made is None:
         return None
     body, fixed = made
-    simple = len(loop.sequences) == 1 and not (loop.counters or fixed) and set(items) <= set(afters[:1])
-    cell = cells.recognise(body) if simple else None
+    cell = _cell(loop, body, fixed, items)
     if cell is None:
         converted = draft.build(body)
         if converted.blockers:
@@ -124,12 +130,8 @@ def _rewrite(draft: Draft) -> bool:
     found = list(draft.find(*LOOPS))
     if not found:
         return False
-    frozen, changed = draft.frozen, False
-    every = list(walk(frozen.steps))
-    filtered = any(word in step.op for step in every for word in _FILTERS)
-    readers = Counter(name for step in every for name in step.inputs)
-    readers.update(name for step in every for body in step.bodies.values() for name in body.outputs)
-    readers.update([port.name for port in frozen.outputs] + [state.output for state in frozen.states])
+    filtered = any(word in step.op for step in walk(draft.frozen.steps) for word in _FILTERS)
+    readers = Counter([*tensors_read(draft.frozen.steps), *draft.frozen.ends])
     parts: dict[int, list[Step]] = {}
     done: set[int] = set()
     for steps, step in found:
@@ -138,9 +140,8 @@ def _rewrite(draft: Draft) -> bool:
         if loop and part:
             parts.update({id(step): part, **{id(each.stack): [] for each in loop.collected}})
             done.update(map(id, walk([step])))  # inner loops were mended with the body
-            changed = True
     substitute([steps for steps, _ in found], parts)
-    return changed
+    return bool(parts)
 
 
 MENDING = Mending(

@@ -2,19 +2,35 @@
 
 from __future__ import annotations
 
+import copy
+from collections.abc import Sequence
+
 import numpy as np
 import onnx
 from onnx import TensorProto, helper
 
 from xrt.core.tensors import Array
-from xrt.formats.onnx.export.attach import attributes, count_readers
+from xrt.formats.onnx.export.attach import attributes
 from xrt.formats.onnx.export.mending import Converted, Mending
+from xrt.formats.onnx.walk import reads
+from xrt.workers.stepping import Step, needed_steps
 
 # Ops that can work on int64 just as well, by how many of their leading operands are data. None is all.
 _DATA_OPERANDS: dict[str, int | None] = {
     **dict.fromkeys(["Identity", "Slice", "Gather", "Squeeze", "Unsqueeze", "Reshape", "Split", "ReduceProd"], 1),
     **dict.fromkeys(["Concat", "Add", "Sub", "Mul", "Div", "Range"]),
 }
+
+
+def _in_int64(
+    node: onnx.NodeProto, data: Sequence[str], wide: dict[str, str], constants: dict[str, Array]
+) -> list[onnx.NodeProto]:
+    twin = copy.deepcopy(node)
+    constants.update({f"{name}/int64": constants[name].astype(np.int64) for name in data if name not in wide})
+    wide.update({name: f"{name}/int64" for name in node.output})
+    twin.input[: len(data)] = [wide.get(name, f"{name}/int64") for name in data]
+    twin.output[:] = [wide[name] for name in node.output]
+    return [twin, *(helper.make_node("Cast", [wide[n]], [n], f"{n}/int32", to=TensorProto.INT32) for n in node.output)]
 
 
 def _widen(graph: onnx.GraphProto, constants: dict[str, Array]) -> tuple[list[onnx.NodeProto], bool]:
@@ -34,15 +50,8 @@ def _widen(graph: onnx.GraphProto, constants: dict[str, Array]) -> tuple[list[on
             sizes.update(node.output)
             used = True
             continue
-        elif any(name in wide for name in data) and all(name in wide or name in constants for name in data):
-            twin = onnx.NodeProto()
-            twin.CopyFrom(node)
-            constants.update({f"{name}/int64": constants[name].astype(np.int64) for name in data if name not in wide})
-            wide.update({name: f"{name}/int64" for name in node.output})
-            twin.input[: len(data)] = [wide.get(name, f"{name}/int64") for name in data]
-            twin.output[:] = [wide[name] for name in node.output]
-            nodes.append(twin)
-            nodes += [helper.make_node("Cast", [wide[n]], [n], f"{n}/int32", to=TensorProto.INT32) for n in node.output]
+        elif not wide.keys().isdisjoint(data) and all(name in wide or name in constants for name in data):
+            nodes += _in_int64(node, data, wide, constants)
             continue
         nodes.append(node)
     return nodes, used
@@ -50,21 +59,12 @@ def _widen(graph: onnx.GraphProto, constants: dict[str, Array]) -> tuple[list[on
 
 def _rewrite(converted: Converted) -> bool:
     graph = converted.model.graph
-    if not any(node.op_type in ("Shape", "Size") for node in graph.node):
-        return False
     nodes, used = _widen(graph, converted.constants)
     if not used:
         return False
+    steps = [Step(node.name, node.op_type, reads(node), list(node.output), {"node": node}) for node in nodes]
     del graph.node[:]
-    graph.node.extend(nodes)
-    readers, kept = count_readers(graph), []
-    for node in reversed(nodes):
-        if any(readers[name] for name in node.output):
-            kept.append(node)
-        else:
-            readers.subtract(node.input)
-    del graph.node[:]
-    graph.node.extend(reversed(kept))
+    graph.node.extend(step.attrs["node"] for step in needed_steps(steps, (), [value.name for value in graph.output]))
     return True
 
 

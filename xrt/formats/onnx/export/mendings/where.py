@@ -6,8 +6,8 @@ from typing import Any
 
 from onnx import TensorProto
 
-from xrt.formats.onnx.export.direct import become
 from xrt.formats.onnx.export.mending import Mending
+from xrt.formats.onnx.export.private import become
 
 _FLOATS = (TensorProto.FLOAT, TensorProto.DOUBLE, TensorProto.FLOAT16)
 

@@ -1,13 +1,11 @@
-"""Run tf2onnx's optimiser in a time that grows with the graph, not with its square.
-
-This leans on tf2onnx's private names. If one goes missing the pass raises, and the caller uses the public route.
-"""
+"""Every use of tf2onnx's and protobuf's private API. tests/export/test_weights.py holds each to its behaviour."""
 
 from __future__ import annotations
 
 from collections.abc import Iterator
 from typing import Any
 
+from google.protobuf.internal import encoder, wire_format
 from tf2onnx import optimizer
 from tf2onnx.optimizer import transpose_optimizer
 
@@ -64,10 +62,24 @@ def _ops(graph: Any) -> Iterator[str]:
 
 
 def optimise(graph: Any) -> Any:
-    """Edits `graph` in place, and leaves it unusable if a pass raises."""
+    """In a time that grows with the graph, not with its square. A pass that raises leaves `graph` unusable."""
     ops = set(_ops(graph))
     passes = {name: each for name, each in optimizer._get_optimizers().items() if ops & _NEEDS.get(name, ops)}
     passes["optimize_transpose"] = _Transposes
     # The original also folds reshaped constants first, and sorts the whole graph after each one.
     graph = passes["fold_constants"]().optimize(graph, 0)
     return optimizer.optimize_graph(graph, catch_errors=False, optimizers=passes)
+
+
+def become(node: Any, op: str, **attrs: Any) -> None:
+    """Make a node of tf2onnx's graph this ONNX op, on the same operands."""
+    node.type, node.skip_conversion = op, True
+    node.attr.clear()
+    for name, value in attrs.items():
+        node.set_attr(name, value)
+
+
+def field_head(message: Any, name: str, size: int) -> bytes:
+    """What precedes `size` bytes of this field in a serialised message."""
+    tag = encoder.TagBytes(message.DESCRIPTOR.fields_by_name[name].number, wire_format.WIRETYPE_LENGTH_DELIMITED)
+    return bytes(tag + encoder._VarintBytes(size))
