@@ -160,7 +160,9 @@ class Planner:
             self._add_extremes(sizes, others, max(2, rows // 8))
         else:
             self._drop_extremes()
-        self._lead_with_a_batch()
+        # The first case goes into io.npz, so it should be an ordinary one.
+        order = sorted(self.work.reference, key=lambda case: (not case.given, case.extreme, case.stretched))
+        self.work.reference = {case: self.work.reference[case] for case in order}
 
     def _plan(self, rows: int, roomy: bool, batched: bool, budget: float) -> list[tuple[Style, int]]:
         plan = [(NORMAL, max(3, rows * 2 // 5)), (PIXELS, max(2, rows // 5 - 1))]
@@ -220,11 +222,6 @@ class Planner:
             label = f"{next(self._book.numbers)}: the first, changed under its mask"
             if variant := self._book.add(Case(label, (feeds,), extreme=first.extreme)):
                 self.work.twins.append(Twin(MASKS, first, variant, keep))
-
-    def _lead_with_a_batch(self) -> None:
-        """The first case goes into io.npz, so it should be an ordinary one."""
-        order = sorted(self.work.reference, key=lambda case: (not case.given, case.extreme, case.stretched))
-        self.work.reference = {case: self.work.reference[case] for case in order}
 
     def _add_other_sizes(self, sizes: Sizes, others: Sequence[Sizes], roomy: bool) -> None:
         wanted = 2 if roomy else 1
