@@ -30,9 +30,8 @@ class Excerpt:
     feeds: Tensors
 
 
-def excerpt(locator: Locator, region: Region, wide: bool = False) -> Excerpt:
-    """The region's nodes or, if it has none because an op was lost, the node before the gap."""
-    graph, values = locator.graph, locator.taps.values
+def _widened(graph: Graph, region: Region, wide: bool) -> set[str]:
+    """The region's tensors, with those of the identities and, if `wide`, the moves that lead to it."""
     inside = {name for node in region.nodes for name in node.outputs} | {region.tensor}
     pending = [*region.feeds, region.tensor]
     while pending:
@@ -41,17 +40,31 @@ def excerpt(locator: Locator, region: Region, wide: bool = False) -> Excerpt:
             inside.update(node.outputs)
             pending.append(node.inputs[0])
             inside.update(node.inputs[:1] if name == region.tensor and not region.nodes else ())
-    stop = {
-        name: values[name] for name in values if name in graph.varying and (name not in inside or name in graph.inputs)
-    }
+    return inside
+
+
+def excerpt(locator: Locator, region: Region, wide: bool = False) -> Excerpt:
+    """The region's nodes or, if it has none because an op was lost, the node before the gap."""
+    graph, values = locator.graph, locator.taps.values
+    computed = _widened(graph, region, wide).difference(graph.inputs)
+    stop = {name: values[name] for name in values if name in graph.varying and name not in computed}
     model = cut(locator.model, stop, [region.tensor], {region.tensor: region.value})
     return Excerpt(model, {port.name: values[port.name] for port in model.inputs})
 
 
-def _source_constants(source: Subject, graph: Graph, nodes: tuple[Node, ...]) -> dict[str, Array]:
+def _source_constants(source: Subject, taps: Taps, nodes: tuple[Node, ...]) -> dict[str, Array]:
+    """The stored constants behind the nodes' operands, and the operands that are derived from them."""
+    graph = taps.graph
     operands = [name for node in nodes for name in node.inputs if name not in graph.varying]
     names = operands + [name for node in graph.ancestors(operands, stop=graph.varying) for name in node.inputs]
-    return source.weights([name for name in dict.fromkeys(names) if name in source.graph.constants])
+    stored = source.weights([name for name in dict.fromkeys(names) if name in source.graph.constants])
+    return {**stored, **{name: taps.values[name] for name in operands if name in taps.values}}
+
+
+def _neighbours(locator: Locator, region: Region, part: Graph) -> list[str]:
+    start = min((locator.graph.position[node] for node in region.nodes), default=0)
+    earlier = [name for node in locator.graph.nodes[:start] for name in node.outputs if name in locator.matches]
+    return [name for name in [*earlier[-MAX_NEIGHBOURS:], *locator.graph.inputs] if name not in part.producer]
 
 
 def find_cause(
@@ -62,19 +75,11 @@ def find_cause(
     nodes = [node for node in graph.walk() if node.op not in IDENTITIES]
     core = {node.name for node in region.nodes}
     nodes.sort(key=lambda node: (node.name not in core, node.op in _MOVES))
-    constants = _source_constants(source, taps.graph, region.source_nodes)
-    derived = {
-        n: taps.values[n]
-        for node in region.source_nodes
-        for n in node.inputs
-        if n in taps.values and n not in taps.graph.varying
-    }
+    constants = _source_constants(source, taps, region.source_nodes)
     attrs = [value for node in region.source_nodes for value in node.attrs.values()]
-    start = min((locator.graph.position[node] for node in region.nodes), default=0)
-    earlier = [name for node in locator.graph.nodes[:start] for name in node.outputs if name in locator.matches]
-    neighbours = [name for name in [*earlier[-MAX_NEIGHBOURS:], *locator.graph.inputs] if name not in graph.producer]
+    neighbours = _neighbours(locator, region, graph)
     own = {name: part.model.weight(name) for name in graph.constants}
-    clues = Clues(values, own, {**constants, **derived}, attrs, [node.op for node in region.source_nodes], neighbours)
+    clues = Clues(values, own, constants, attrs, [node.op for node in region.source_nodes], neighbours)
     last = graph.source_of(region.tensor)
     for edit in itertools.islice(hypotheses(nodes, last, clues, mended), MAX_HYPOTHESES):
         feeds = {**{name: values[name] for name in neighbours}, **part.feeds}
