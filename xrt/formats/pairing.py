@@ -28,14 +28,9 @@ class Side:
     extra: list[Port] = field(default_factory=list)
 
 
-def channels_first(port: Port) -> tuple[int, ...] | None:
-    rank = len(port.shape or ())
-    return (0, rank - 1, *range(1, rank - 1)) if 3 <= rank <= 5 else None
-
-
 def link(source: Port, onnx: Port, how: str, may_transpose: bool) -> Link:
-    perm = channels_first(source)
-    if may_transpose and perm and source.shape and onnx.shape:
+    if may_transpose and source.shape and onnx.shape and 3 <= (rank := len(source.shape)) <= 5:
+        perm = (0, rank - 1, *range(1, rank - 1))
         moved = tuple(source.shape[axis] for axis in perm)
         # With dynamic height and width both layouts fit, but only one has the channels in the same place.
         if onnx.accepts(moved) and (not onnx.accepts(source.shape) or moved == onnx.shape != source.shape):
@@ -49,42 +44,51 @@ def _fits(source: Port, onnx: Port, may_transpose: bool, same_dtype: bool) -> bo
     return typed and (onnx.accepts(source.shape) or link(source, onnx, "", may_transpose).perm is not None)
 
 
+def _join(side: Side, source: Port, onnx: Port, how: str, may_transpose: bool) -> None:
+    side.links.append(link(source, onnx, how, may_transpose))
+    side.missing.remove(source)
+    side.extra.remove(onnx)
+
+
+def _pair_by_name(side: Side, exact: bool, may_transpose: bool) -> None:
+    left = side.missing
+    for onnx in list(side.extra):
+        found = next((p for p in left if p.name == onnx.name), None) if exact else match_port(onnx.name, left)
+        if found and (exact or may_be(found, onnx, may_transpose)):
+            _join(side, found, onnx, "name", may_transpose)
+
+
+def _pair_by_shape(side: Side, same_dtype: bool, may_transpose: bool) -> dict[Port, list[Port]]:
+    """Joins ports that fit only each other, and returns the candidates of those that are left."""
+    while True:
+        options = {s: [o for o in side.extra if _fits(s, o, may_transpose, same_dtype)] for s in side.missing}
+        sure = [(s, c[0]) for s, c in options.items() if len(c) == 1 and sum(c[0] in d for d in options.values()) == 1]
+        if not sure:
+            return options
+        for source, onnx in sure:
+            _join(side, source, onnx, "shape", may_transpose)
+
+
+def _set_aside(side: Side, options: Mapping[Port, list[Port]]) -> None:
+    if group := [source for source, found in options.items() if found]:
+        candidates = [onnx for onnx in side.extra if any(onnx in found for found in options.values())]
+        side.ambiguous.append((group, candidates))
+        side.missing = [source for source in side.missing if source not in group]
+        side.extra = [onnx for onnx in side.extra if onnx not in candidates]
+
+
 def pair(sources: Sequence[Port], files: Sequence[Port], chosen: Mapping[str, str], may_transpose: bool) -> Side:
     """`chosen` holds the pairs from --map, by exact names."""
-    side = Side()
-    left, right = list(sources), list(files)
-
-    def join(source: Port, onnx: Port, how: str) -> None:
-        side.links.append(link(source, onnx, how, may_transpose))
-        left.remove(source)
-        right.remove(onnx)
-
-    for source in list(left):
-        if onnx := next((port for port in right if port.name == chosen.get(source.name)), None):
-            join(source, onnx, "option")
+    side = Side(missing=list(sources), extra=list(files))
+    for source in sources:
+        if onnx := next((port for port in side.extra if port.name == chosen.get(source.name)), None):
+            _join(side, source, onnx, "option", may_transpose)
     for exact in (True, False):
-        for onnx in list(right):
-            found = next((p for p in left if p.name == onnx.name), None) if exact else match_port(onnx.name, left)
-            if found and (exact or _fits(found, onnx, may_transpose, same_dtype=False)):
-                join(found, onnx, "name")
+        _pair_by_name(side, exact, may_transpose)
     for same_dtype in (True, False):
-        progress = True
-        while progress:
-            options = {s: [o for o in right if _fits(s, o, may_transpose, same_dtype)] for s in left}
-            sure = [
-                (s, c[0]) for s, c in options.items() if len(c) == 1 and sum(c[0] in d for d in options.values()) == 1
-            ]
-            for source, onnx in sure:
-                join(source, onnx, "shape")
-            progress = bool(sure)
-        if any(options.values()):
-            group = [source for source, candidates in options.items() if candidates]
-            candidates = [onnx for onnx in right if any(onnx in found for found in options.values())]
-            side.ambiguous.append((group, candidates))
-            left, right = [s for s in left if s not in group], [o for o in right if o not in candidates]
-    if len(left) == 1 and len(right) == 1:  # nothing else it could be; its shape or type is then reported
-        join(left[0], right[0], "shape")
-    side.missing, side.extra = left, right
+        _set_aside(side, _pair_by_shape(side, same_dtype, may_transpose))
+    if len(side.missing) == len(side.extra) == 1:  # nothing else it could be; its shape or type is then reported
+        _join(side, side.missing[0], side.extra[0], "shape", may_transpose)
     return side
 
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 import itertools
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -61,6 +62,8 @@ class Edit:
     change: Change
     # The stored constant that it replaces, if it is about a weight.
     weight: str | None = None
+    # The op that it puts in the node's place, if it is about the op.
+    becomes: str | None = None
 
     def applied(self, model: OnnxModel) -> OnnxModel:
         """Every copy of the node is changed, so an edit inside an unrolled loop holds for all its passes."""
@@ -99,16 +102,22 @@ def _constant(slot: int, value: Array) -> Change:
 def _become(op: str, inputs: Callable[[list[str]], list[str]] = list, **attrs: Any) -> Change:
     def change(node: onnx.NodeProto, _: onnx.GraphProto) -> None:
         allowed = onnx.defs.get_schema(op).attributes if op != node.op_type else {a.name for a in node.attribute}
-        kept = [
-            a
-            for a in node.attribute
-            if a.name in allowed and a.name not in attrs and (a.name != "alpha" or op == node.op_type)
-        ]
+        dropped = {*attrs, "alpha"} if op != node.op_type else set(attrs)
+        kept = [a for a in node.attribute if a.name in allowed and a.name not in dropped]
         node.op_type, node.input[:] = op, inputs(list(node.input))
         del node.attribute[:]
         node.attribute.extend(kept + [helper.make_attribute(key, value) for key, value in attrs.items()])
 
     return change
+
+
+def _swapped(first: int, second: int, names: list[str]) -> list[str]:
+    names[first], names[second] = names[second], names[first]
+    return names
+
+
+def _replaced(slot: int, other: str, names: list[str]) -> list[str]:
+    return [*names[:slot], other, *names[slot + 1 :]]
 
 
 def _append(op: str) -> Change:
@@ -119,16 +128,19 @@ def _append(op: str) -> Change:
     return change
 
 
-def _floor_division() -> Change:
-    def change(node: onnx.NodeProto, _: onnx.GraphProto) -> list[onnx.NodeProto]:
-        (a, b), output, name = node.input, node.output[0], node.name
-        node.op_type, node.output[0] = "Mod", f"{name}/rest"
-        return [
-            helper.make_node("Sub", [a, f"{name}/rest"], [f"{name}/even"], f"{name}/Sub"),
-            helper.make_node("Div", [f"{name}/even", b], [output], f"{name}/Div"),
-        ]
+def _floor_division(node: onnx.NodeProto, _: onnx.GraphProto) -> list[onnx.NodeProto]:
+    (a, b), output, name = node.input, node.output[0], node.name
+    node.op_type, node.output[0] = "Mod", f"{name}/rest"
+    return [
+        helper.make_node("Sub", [a, f"{name}/rest"], [f"{name}/even"], f"{name}/Sub"),
+        helper.make_node("Div", [f"{name}/even", b], [output], f"{name}/Div"),
+    ]
 
-    return change
+
+def _cap_at_six(node: onnx.NodeProto, graph: onnx.GraphProto) -> None:
+    _become("Clip")(node, graph)
+    for slot, bound in ((1, 0.0), (2, 6.0)):
+        _constant(slot, np.array(bound, np.float32))(node, graph)
 
 
 @dataclass(frozen=True)
@@ -154,6 +166,19 @@ def _show(value: Any) -> str:
     return f"{value:.6g}" if isinstance(value, float) else str(value)
 
 
+def _list_values(key: str, now: Any, rank: int) -> Iterable[Any]:
+    """Other values for an attribute that holds one item for each axis or gate."""
+    if key == "axes":
+        return map(list, itertools.combinations(range(rank), len(now)))
+    if key == "pads":
+        half = len(now) // 2
+        evenly = [[n] * len(now) for n in range(4)]
+        return [now[half:] + now[:half], *evenly, *([n] * half + [n + 1] * half for n in range(3))]
+    if key == "activations":
+        return [None, *(_replaced(gate, name, now) for gate in range(len(now)) for name in ACTIVATIONS[:3])]
+    return [[n] * len(now) for n in (1, 2, 3)] + [now[::-1]]
+
+
 def _attribute_values(node: Node, key: str, rank: int, clues: Clues) -> Iterable[Any]:
     now = node.attrs.get(key)
     if f"{node.op}.{key}" in _CHOICES:
@@ -162,21 +187,10 @@ def _attribute_values(node: Node, key: str, rank: int, clues: Clues) -> Iterable
         return (0, 1)
     if key == "axis":
         return range(rank)
-    if key == "axes" and now:
-        return map(list, itertools.combinations(range(rank), len(now)))
     if key == "perm":
         return map(list, itertools.permutations(range(rank))) if rank <= 5 else ()
-    if key == "pads" and now:
-        half = len(now) // 2
-        evenly = [[n] * len(now) for n in range(4)]
-        return [now[half:] + now[:half], *evenly, *([n] * half + [n + 1] * half for n in range(3))]
-    if key in ("strides", "dilations", "kernel_shape") and now:
-        return [[n] * len(now) for n in (1, 2, 3)] + [now[::-1]]
-    if key == "activations" and now:
-        return [
-            None,
-            *([name if i == k else a for i, a in enumerate(now)] for k in range(len(now)) for name in ACTIVATIONS[:3]),
-        ]
+    if key in ("axes", "pads", "activations", "strides", "dilations", "kernel_shape") and now:
+        return _list_values(key, now, rank)
     return clues.numbers() if isinstance(now, float) or key in ("epsilon", "alpha", "beta") else ()
 
 
@@ -221,104 +235,91 @@ def _constant_edits(node: Node, clues: Clues) -> Iterator[Edit]:
             what = "epsilon" if node.op in ("Add", "Max") and 0 <= now.item() <= 0.1 else "constant"
             for number in clues.numbers():
                 change = _constant(slot, np.full(now.shape, number, now.dtype))
-                yield Edit(
-                    node.name, f"has the wrong {what}, {_show(float(now.item()))}", f"using {number:.6g}", change
-                )
+                yield Edit(node.name, f"has the wrong {what}, {float(now.item()):.6g}", f"using {number:.6g}", change)
     if node.op == "Clip":
-        for slot, number in itertools.product((1, 2), clues.numbers()):
-            if slot >= len(node.inputs) or not node.inputs[slot]:
-                bound = "upper" if slot == 2 else "lower"
-                yield Edit(
-                    node.name,
-                    f"lost its {bound} bound",
-                    f"clipping at {number:.6g}",
-                    _constant(slot, np.array(number, np.float32)),
-                )
+        yield from _lost_bounds(node, clues)
+
+
+def _lost_bounds(node: Node, clues: Clues) -> Iterator[Edit]:
+    for (slot, bound), number in itertools.product(((1, "lower"), (2, "upper")), clues.numbers()):
+        if slot >= len(node.inputs) or not node.inputs[slot]:
+            change = _constant(slot, np.array(number, np.float32))
+            yield Edit(node.name, f"lost its {bound} bound", f"clipping at {number:.6g}", change)
+
+
+def _rearranged(name: str, now: Array) -> Iterator[tuple[str, str, Array]]:
+    for first, second in itertools.combinations(range(now.ndim), 2):
+        if now.shape[first] == now.shape[second] > 1:
+            yield f"has {name} transposed", f"swapping its axes {first} and {second}", now.swapaxes(first, second)
+    if now.ndim > 2:
+        yield f"has its kernel {name} flipped", "flipping it back", np.flip(now, tuple(range(2, now.ndim)))
+
+
+def _source_weights(now: Array, clues: Clues) -> Iterator[tuple[str, Array]]:
+    for source, weight in clues.source_constants.items():
+        if weight.size == now.size:
+            fitting = [layout for layout in layouts(weight) if layout.shape == now.squeeze().shape]
+            yield from ((source.removesuffix(":0"), layout) for layout in fitting or [weight])
+
+
+def _put_back(name: str, now: Array, clues: Clues, mended: Mapping[str, Array]) -> Iterator[tuple[str, str, Array]]:
+    options = [(name, mended[name])] if name in mended else []
+    options += _source_weights(now, clues)
+    # The export may have folded a per-channel scale, such as BatchNorm's, into it.
+    scales = [c.reshape(-1, *[1] * (now.ndim - 1)) for c in clues.source_constants.values() if c.shape == now.shape[:1]]
+    plain = [(source, w.reshape(now.shape)) for source, w in options if source != name and now.ndim > 2]
+    options += [(source, weight * scale) for source, weight in plain for scale in scales]
+    for source, weight in options:
+        if not np.array_equal(value := weight.reshape(now.shape).astype(now.dtype), now):
+            what = source if source != name else "weight"
+            yield f"has other values in {name}", f"putting back the source's {what}", value
 
 
 def weight_edits(node: Node, clues: Clues, mended: Mapping[str, Array]) -> Iterator[Edit]:
     """`mended` holds, for stored weights already known to differ, the source's values in their layout."""
     for slot, name in enumerate(node.inputs):
         now = clues.constants.get(name)
-        if now is None or now.size == 1 or not is_float(dtype_name(now)):
-            continue
-        # These come first, as they say more than that other values would do.
-        for axes in itertools.combinations(range(now.ndim), 2):
-            if now.shape[axes[0]] == now.shape[axes[1]] > 1:
-                yield Edit(
-                    node.name,
-                    f"has {name} transposed",
-                    f"swapping its axes {axes[0]} and {axes[1]}",
-                    _constant(slot, now.swapaxes(*axes)),
-                    name,
-                )
-        if now.ndim > 2:
-            flipped = np.flip(now, tuple(range(2, now.ndim)))
-            yield Edit(node.name, f"has its kernel {name} flipped", "flipping it back", _constant(slot, flipped), name)
-        options = [(name, mended[name])] if name in mended else []
-        for source, weight in clues.source_constants.items():
-            fitting = [w for w in layouts(weight) if w.shape == now.squeeze().shape] if weight.size == now.size else []
-            options += [
-                (source.removesuffix(":0"), layout) for layout in fitting or [weight] * (weight.size == now.size)
-            ]
-        # The export may have folded a per-channel scale, such as BatchNorm's, into it.
-        scales = [
-            c.reshape(-1, *[1] * (now.ndim - 1)) for c in clues.source_constants.values() if c.shape == now.shape[:1]
-        ]
-        plain = [(source, w.reshape(now.shape)) for source, w in options if source != name and now.ndim > 2]
-        options += [(source, weight * scale) for source, weight in plain for scale in scales]
-        for source, weight in options:
-            if not np.array_equal(value := weight.reshape(now.shape).astype(now.dtype), now):
-                yield Edit(
-                    node.name,
-                    f"has other values in {name}",
-                    f"putting back the source's {source if source != name else 'weight'}",
-                    _constant(slot, value),
-                    name,
-                )
+        if now is not None and now.size != 1 and is_float(dtype_name(now)):
+            # Rearrangements come first, as they say more than that other values would do.
+            for fault, remedy, value in itertools.chain(_rearranged(name, now), _put_back(name, now, clues, mended)):
+                yield Edit(node.name, fault, remedy, _constant(slot, value), name)
+
+
+def _other_ops(node: Node, clues: Clues) -> Iterator[Edit]:
+    for op in next((family for family in _FAMILIES if node.op in family), ()):
+        alphas = [value for value in clues.source_attrs if isinstance(value, float)] if op == "LeakyRelu" else []
+        for attrs in [{"alpha": alpha} for alpha in alphas] or [{}] if op != node.op else ():
+            change = _become(op, list, **attrs)
+            yield Edit(node.name, f"stands where the source has {op}", f"making it {op}", change, becomes=op)
+    if node.op == "Clip":
+        change = _become("Relu", lambda names: names[:1])
+        yield Edit(node.name, "clips where the source only has Relu", "making it Relu", change, becomes="Relu")
+
+
+def _other_operands(node: Node, clues: Clues) -> Iterator[Edit]:
+    for slot, name in enumerate(node.inputs if "#" not in node.name else ()):
+        for other in clues.neighbours if name in clues.values else ():
+            if other != name and clues.values[other].shape == clues.values[name].shape:
+                rewire = _become(node.op, partial(_replaced, slot, other))
+                yield Edit(node.name, f"reads {name} by mistake", f"feeding it {other}", rewire)
 
 
 def _wiring_edits(node: Node, clues: Clues) -> Iterator[Edit]:
     slots = range(1 if node.op == "Where" else 0, len(node.inputs)) if len(node.inputs) <= 4 and not node.bodies else ()
     for first, second in itertools.combinations(slots, 2):
-
-        def swap(names: list[str], first: int = first, second: int = second) -> list[str]:
-            names[first], names[second] = names[second], names[first]
-            return names
-
-        yield Edit(node.name, "has its operands in the wrong order", "swapping them", _become(node.op, swap))
-    for op in next((family for family in _FAMILIES if node.op in family), ()):
-        alphas = [value for value in clues.source_attrs if isinstance(value, float)] if op == "LeakyRelu" else []
-        for attrs in [{"alpha": alpha} for alpha in alphas] or [{}] if op != node.op else ():
-            yield Edit(node.name, f"stands where the source has {op}", f"making it {op}", _become(op, list, **attrs))
-    if node.op == "Clip":
-        yield Edit(
-            node.name,
-            "clips where the source only has Relu",
-            "making it Relu",
-            _become("Relu", lambda names: names[:1]),
-        )
+        swap = _become(node.op, partial(_swapped, first, second))
+        yield Edit(node.name, "has its operands in the wrong order", "swapping them", swap)
+    yield from _other_ops(node, clues)
     if node.op in ACTIVATIONS and "Relu6" in clues.source_ops:
-
-        def cap(proto: onnx.NodeProto, graph: onnx.GraphProto) -> None:
-            _become("Clip")(proto, graph)
-            for slot, bound in ((1, 0.0), (2, 6.0)):
-                _constant(slot, np.array(bound, np.float32))(proto, graph)
-
-        yield Edit(node.name, "stands where the source has Relu6", "capping it at 6", cap)
+        yield Edit(node.name, "stands where the source has Relu6", "capping it at 6", _cap_at_six)
     if node.op == "Div" and is_integer(dtype_name(clues.values.get(node.outputs[0], np.zeros(0)))):
-        yield Edit(
-            node.name, "rounds integer division towards zero", "rounding down, as TensorFlow does,", _floor_division()
-        )
+        remedy = "rounding down, as TensorFlow does,"
+        yield Edit(node.name, "rounds integer division towards zero", remedy, _floor_division)
     if len(node.outputs) == 1 and not node.bodies:
         for slot in range(min(len(node.inputs), 2)):
             keep = _become("Identity", lambda names, slot=slot: [names[slot]])  # type: ignore[misc]
             yield Edit(node.name, "is not in the source", "removing it", keep)
-    for slot, name in enumerate(node.inputs if "#" not in node.name else ()):
-        for other in clues.neighbours if name in clues.values else ():
-            if other != name and clues.values[other].shape == clues.values[name].shape:
-                rewire = _become(node.op, lambda names, s=slot, o=other: [*names[:s], o, *names[s + 1 :]])  # type: ignore[misc]
-                yield Edit(node.name, f"reads {name} by mistake", f"feeding it {other}", rewire)
+    yield from _other_operands(node, clues)
 
 
 def hypotheses(nodes: Sequence[Node], last: Node | None, clues: Clues, mended: Mapping[str, Array]) -> Iterator[Edit]:
@@ -327,14 +328,12 @@ def hypotheses(nodes: Sequence[Node], last: Node | None, clues: Clues, mended: M
         yield from itertools.islice(weight_edits(node, clues, mended), int(any(name in mended for name in node.inputs)))
     # Another op could be made to mimic the source's, so the source's own op is tried before any attribute.
     for node in nodes:
-        yield from (
-            edit for edit in _wiring_edits(node, clues) if edit.remedy.removeprefix("making it ") in clues.source_ops
-        )
+        yield from (edit for edit in _other_ops(node, clues) if edit.becomes in clues.source_ops)
     for kind in (_attribute_edits, _constant_edits, _wiring_edits):
         for node in nodes:
             yield from kind(node, clues)
     for node in nodes:
         yield from weight_edits(node, clues, {})
-    for op in [op for op in ACTIVATIONS if op in clues.source_ops] if last else ():
-        assert last is not None
-        yield Edit(last.name, f"lost the {op} after it", f"applying {op} to its result", _append(op))
+    for op in ACTIVATIONS:
+        if last and op in clues.source_ops:
+            yield Edit(last.name, f"lost the {op} after it", f"applying {op} to its result", _append(op))

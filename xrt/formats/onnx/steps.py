@@ -108,7 +108,8 @@ class OnnxSteps(Stepper):
     def is_unordered(self, step: Step) -> bool:
         return any(a.name == "sorted" and not a.i for a in step.attrs["node"].attribute)
 
-    def execute(self, step: Step, operands: list[Any]) -> list[Any]:
+    def _standalone(self, step: Step, operands: list[Any]) -> tuple[onnx.NodeProto, dict[str, Any]]:
+        """The node and its feeds, under names that let like nodes share a session."""
         node = onnx.NodeProto()
         node.CopyFrom(step.attrs["node"])
         names = step.inputs
@@ -119,7 +120,10 @@ class OnnxSteps(Stepper):
             names = node.input[:] = [f"in{i}" if name else "" for i, name in enumerate(node.input)]
             node.output[:] = [f"out{i}" if name else "" for i, name in enumerate(node.output)]
             node.name = ""
-        feeds = {name: value for name, value in zip(names, operands) if name}
+        return node, {name: value for name, value in zip(names, operands) if name}
+
+    def execute(self, step: Step, operands: list[Any]) -> list[Any]:
+        node, feeds = self._standalone(step, operands)
         if self.float64 and step.op == "Resize":  # its scales are float32 whatever the data's type
             feeds.update({n: v.astype(np.float32) for n, v in feeds.items() if n == "in2"})
         wanted = [name for name in node.output if name]

@@ -11,7 +11,7 @@ import onnx
 from xrt.core.tensors import is_float
 from xrt.formats.onnx.model import OnnxModel
 from xrt.formats.onnx.walk import all_nodes
-from xrt.graphs.graph import Graph
+from xrt.graphs.graph import Graph, Node
 
 _STANDARD_DOMAINS = ("", "ai.onnx", "ai.onnx.ml", "ai.onnx.preview.training")
 # onnxruntime's own ops. A runtime that lacks one says so when it loads the file.
@@ -26,10 +26,7 @@ class Blocker:
 
 
 def unknown_ops(model: OnnxModel) -> list[Blocker]:
-    versions = {
-        entry.domain.replace("ai.onnx", "", entry.domain == "ai.onnx"): entry.version
-        for entry in model.proto.opset_import
-    }
+    versions = {"" if each.domain == "ai.onnx" else each.domain: each.version for each in model.proto.opset_import}
     local = {(function.domain, function.name) for function in model.proto.functions}
     found = []
     for node in all_nodes(model.proto.graph):
@@ -58,30 +55,40 @@ def non_finite_weights(model: OnnxModel) -> list[str]:
     return found
 
 
+def _tensors_after(graph: Graph, tensors: Sequence[str]) -> list[str]:
+    """Where the rest of the model reads what leads to `tensors`."""
+    before = {node for node in graph.ancestors(tensors) if not graph.varying.isdisjoint(node.outputs)}
+    made = {name for node in before for name in node.outputs}
+    return sorted({name for node in graph.nodes if node not in before for name in node.inputs if name in made})
+
+
+def _tensors_before(graph: Graph, after: Collection[Node]) -> list[str]:
+    """What the rest of the model makes for the nodes in `after`, or as outputs."""
+    needed = {name for node in after for name in node.inputs if name in graph.varying}.union(graph.outputs)
+    return sorted(name for name in needed if name in graph.producer and graph.producer[name] not in after)
+
+
+def _weight_count(graph: Graph, nodes: Sequence[Node]) -> int:
+    read = {name for node in nodes for name in node.inputs}
+    return sum(c.size for name in read if (c := graph.constants.get(name)) and is_float(c.dtype) and c.size > 1)
+
+
+def _holds(node: Node, names: Collection[str]) -> bool:
+    return any(inner.name in names for inner in Graph((node,), (), ()).walk())
+
+
 def possible_cuts(graph: Graph, blocked: Collection[str]) -> list[tuple[Sequence[str], Sequence[str]]]:
     """--from and --to lists that leave out every blocked node, the one that keeps most of the model first."""
-    nodes = [node for node in graph.nodes if any(inner.name in blocked for inner in Graph((node,), (), ()).walk())]
-    if not nodes:
+    if not (nodes := {node for node in graph.nodes if _holds(node, blocked)}):
         return []
     tensors = [name for node in nodes for name in node.outputs]
-    before = {node for node in graph.ancestors(tensors) if not graph.varying.isdisjoint(node.outputs)}
-    after = {*nodes, *graph.descendants(tensors)}
-    made = {name for node in before for name in node.outputs}
-    starts = [name for node in graph.nodes if node not in before for name in node.inputs if name in made]
-    ends = [name for node in after for name in node.inputs if name in graph.varying and name in graph.producer]
-    ends = [name for name in ends if graph.producer[name] not in after]
-    ends += [name for name in graph.outputs if name in graph.producer and graph.producer[name] not in after]
-
-    def worth(kept: Collection[object]) -> int:
-        read = {name for node in graph.nodes if node in kept for name in node.inputs}
-        return sum(c.size for name in read if (c := graph.constants.get(name)) and is_float(c.dtype) and c.size > 1)
-
+    starts, ends = _tensors_after(graph, tensors), _tensors_before(graph, nodes.union(graph.descendants(tensors)))
     cuts: list[tuple[int, tuple[Sequence[str], Sequence[str]]]] = []
     tail = [node for node in graph.ancestors(graph.outputs, stop=starts) if node.op != "Identity"]
-    if starts and tail and not set(tail) & set(nodes):
-        cuts.append((worth(set(tail)), (sorted(set(starts)), [])))
+    if starts and tail and nodes.isdisjoint(tail):
+        cuts.append((_weight_count(graph, tail), (starts, [])))
     if ends:
-        cuts.append((worth(set(graph.ancestors(ends))), ([], sorted(set(ends)))))
+        cuts.append((_weight_count(graph, graph.ancestors(ends)), ([], ends)))
     # A part with none of the model's weights is not what the user wants to ship.
-    least = min(worth(set(graph.nodes)), 1)
+    least = min(_weight_count(graph, graph.nodes), 1)
     return [cut for kept, cut in sorted(cuts, key=lambda item: -item[0]) if kept >= least]
