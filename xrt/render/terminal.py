@@ -14,7 +14,7 @@ from xrt.core.report import Comparison, Finding, Kind, ModelSummary, Report, Run
 from xrt.core.wording import listed, number
 
 _COLOURS = {Verdict.PASS: "green", Verdict.FAIL: "red", Verdict.INCONCLUSIVE: "yellow", None: "red"}
-_SEVERITY_STYLES = {Severity.ERROR: "red", Severity.WARNING: "yellow", Severity.NOTE: "dim"}
+SEVERITY_STYLES = {Severity.ERROR: "red", Severity.WARNING: "yellow", Severity.NOTE: "dim"}
 _CONTROL = re.compile(r"[\x00-\x1f\x7f-\x9f\u2028\u2029\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
 # What fits one screen. The report file has everything.
 MAX_OUTPUTS, MAX_FINDINGS, MAX_INPUTS = 2, 6, 4
@@ -26,13 +26,13 @@ def printable(text: str) -> str:
     return _CONTROL.sub(lambda match: match[0].encode("unicode_escape").decode(), text)
 
 
-def _wrapped(lead: str, text: str, width: int, style: str = "dim") -> Text:
+def wrapped(lead: str, text: str, width: int, style: str = "dim") -> Text:
     lines = textwrap.wrap(printable(text), max(width - len(lead), 30), break_long_words=False, break_on_hyphens=False)
     return Text.assemble((lead, style), ("\n" + " " * len(lead)).join(lines))
 
 
 def _field(label: str, text: str, width: int, style: str = "dim") -> Text:
-    return _wrapped(f"  {label:<{_LABEL}}", text, width, style)
+    return wrapped(f"  {label:<{_LABEL}}", text, width, style)
 
 
 def _table(rows: Sequence[Sequence[str]], styles: Sequence[str]) -> Iterator[Text]:
@@ -52,6 +52,14 @@ def _error_cell(found: Comparison) -> str:
     return f"{found.error:.2g} / {found.allowed:.2g}"
 
 
+def _cells(each: Comparison, bounded: bool) -> list[str]:
+    if each.expected is None:
+        values = [str(each.actual or ""), ""]
+    else:
+        values = [number(each.actual, each.expected), number(each.expected, each.actual)]
+    return [*values, _error_cell(each)] + ([f"{each.rows_outside or 0} of {each.rows}"] if bounded else [])
+
+
 def _output_table(model: ModelSummary, output: str, runs: Sequence[Run]) -> Iterator[Text]:
     found = {run.target: next((c for c in run.outputs if output_of(c.output) == output), None) for run in runs}
     shown = {target: comparison for target, comparison in found.items() if comparison}
@@ -59,15 +67,7 @@ def _output_table(model: ModelSummary, output: str, runs: Sequence[Run]) -> Iter
     shape = next(port.shape for port in model.outputs if port.name == output)
     rows = [[f"{output} {shape_text(shape)}", "worst value", "reference", "error / allowed"]]
     rows[0] += [f"outside {bounds.text.removeprefix('in ')}"] if bounds else []
-    for target, each in shown.items():
-        values = (
-            [number(each.actual, each.expected), number(each.expected, each.actual)]
-            if each.expected is not None
-            else [str(each.actual or ""), ""]
-        )
-        rows.append(
-            [target, *values, _error_cell(each)] + ([f"{each.rows_outside or 0} of {each.rows}"] if bounds else [])
-        )
+    rows += [[target, *_cells(each, bounded=bounds is not None)] for target, each in shown.items()]
     yield from _table(rows, ["bold"] + ["" if each.agrees else "red" for each in shown.values()])
 
 
@@ -82,10 +82,10 @@ def _tables(model: ModelSummary, runs: Sequence[Run], width: int) -> Iterator[Te
         yield from _output_table(model, output, runs)
     if rest := outputs[MAX_OUTPUTS:]:
         state = "some differ" if any(badness(name)[0] for name in rest) else "all agree"
-        yield _wrapped("  ", f"and {listed(rest, 4)}: {state}", width)
+        yield wrapped("  ", f"and {listed(rest, 4)}: {state}", width)
     for run in runs:
         if run.status is not Status.OK:
-            yield _wrapped(
+            yield wrapped(
                 "  ",
                 f"{run.target}: {run.status}"
                 + (f" ({run.detail})" if run.status in (Status.ABSENT, Status.TIMEOUT) else ""),
@@ -113,9 +113,7 @@ def _findings(model: ModelSummary, findings: Sequence[Finding], width: int) -> I
                 if finding.severity is not Severity.NOTE and finding.kind is not Kind.INVARIANT
                 else ""
             )
-            lines.insert(
-                0, _field(finding.severity, finding.message + blame, width, _SEVERITY_STYLES[finding.severity])
-            )
+            lines.insert(0, _field(finding.severity, finding.message + blame, width, SEVERITY_STYLES[finding.severity]))
         if (
             len(lines) > 1
             or (lines and finding is shown[0])
@@ -167,7 +165,7 @@ def _facts(report: Report, model: ModelSummary) -> Iterator[tuple[str, str]]:
 
 
 def _verdict_line(verdict: Verdict | None, text: str, width: int) -> Text:
-    return _wrapped(f"{(verdict or 'error').upper()}  ", text, width, f"bold {_COLOURS[verdict]}")
+    return wrapped(f"{(verdict or 'error').upper()}  ", text, width, f"bold {_COLOURS[verdict]}")
 
 
 def _one(report: Report, model: ModelSummary, width: int) -> Iterator[Text]:
@@ -186,7 +184,7 @@ def _many(report: Report, width: int) -> Iterator[Text]:
     size = max(len(printable(model.name)) for model in report.models)
     for model in report.models:
         lead = f"  {(model.verdict or 'error').upper():<14}{printable(model.name):<{size}}  "
-        yield _wrapped(lead, model.headline, width, _COLOURS[model.verdict])
+        yield wrapped(lead, model.headline, width, _COLOURS[model.verdict])
 
 
 def render(report: Report, width: int = 110) -> Text:
