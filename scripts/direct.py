@@ -6,19 +6,22 @@ from collections.abc import Callable
 from concurrent.futures import ProcessPoolExecutor
 from concurrent.futures.process import BrokenProcessPool
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 import onnx
 import onnxruntime
 import tract
 
+T = TypeVar("T")
 Arrays = dict[str, np.ndarray]
 Runner = Callable[[Arrays], Arrays]
 
 
-def in_onnxruntime(path: Path) -> Runner:
+def in_onnxruntime(path: Path, optimise: bool = True) -> Runner:
     options = onnxruntime.SessionOptions()
+    if not optimise:
+        options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
     options.log_severity_level, options.intra_op_num_threads = 4, 1
     session = onnxruntime.InferenceSession(path, options, providers=["CPUExecutionProvider"])
     names = [port.name for port in session.get_outputs()]
@@ -45,13 +48,17 @@ def in_tract(path: Path) -> Runner:
 RUNTIMES = {"onnxruntime": in_onnxruntime, "tract": in_tract}
 
 
-def run_calls(runtime: str, path: Path, calls: list[Arrays], state: Arrays | None = None) -> list[Arrays]:
-    """Consecutive calls. `state` starts each input `state_N_in`, which then takes the output `state_N_out`."""
-    run, results, state = RUNTIMES[runtime](path), [], state or {}
+def consecutive(run: Runner, calls: list[Arrays], state: Arrays) -> list[Arrays]:
+    """`state` starts each input `state_N_in`, which then takes the output `state_N_out`."""
+    results = []
     for feeds in calls:
         results.append(run({**feeds, **state}))
         state = {name: results[-1].pop(name.removesuffix("in") + "out") for name in state}
     return results
+
+
+def run_calls(runtime: str, path: Path, calls: list[Arrays], state: Arrays | None = None) -> list[Arrays]:
+    return consecutive(RUNTIMES[runtime](path), calls, state or {})
 
 
 def declared(port: onnx.ValueInfoProto) -> tuple[list[int | None], np.dtype]:
@@ -64,9 +71,9 @@ def zero_state(path: Path) -> Arrays:
     return {port.name: np.zeros(*declared(port)) for port in ports if port.name.startswith("state_")}
 
 
-def _answer(*arguments: Any) -> list[Arrays] | str:
+def _answer(function: Callable[..., T], *arguments: Any) -> T | str:
     try:
-        return run_calls(*arguments)
+        return function(*arguments)
     except Exception as error:  # the runtimes' errors share no narrower base
         return f"refused: {' '.join(str(error).split())[:200]}"
 
@@ -81,15 +88,24 @@ class Apart:
     def __init__(self) -> None:
         self._start()
 
+    def __enter__(self) -> "Apart":
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.pool.shutdown()
+
     def _start(self) -> None:
         self.pool = ProcessPoolExecutor(1, multiprocessing.get_context("spawn"), _silence)
 
-    def run(self, runtime: str, path: Path, calls: list[Arrays], state: Arrays | None = None) -> list[Arrays] | str:
+    def call(self, function: Callable[..., T], *arguments: Any) -> T | str:
         try:
-            return self.pool.submit(_answer, runtime, path, calls, state).result()
+            return self.pool.submit(_answer, function, *arguments).result()
         except BrokenProcessPool:
             self._start()
             return "crashed"
+
+    def run(self, runtime: str, path: Path, calls: list[Arrays], state: Arrays | None = None) -> list[Arrays] | str:
+        return self.call(run_calls, runtime, path, calls, state)
 
 
 def gap(got: np.ndarray | None, want: np.ndarray) -> float:

@@ -2,6 +2,7 @@
 
 import argparse
 import json
+import random
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
@@ -20,6 +21,8 @@ def parser(description: str | None, folder: str) -> argparse.ArgumentParser:
     result.add_argument("--folder", type=Path, default=default, help=f"for files and results; default exports/{folder}")
     result.add_argument("--only", nargs="+", metavar="NAME", help="measure these, again if they have results")
     result.add_argument("--part", type=_part, default=slice(None), metavar="1/2", help="this share of the work")
+    result.add_argument("--sample", type=int, metavar="N", help="only N of the names; a larger sample holds a smaller")
+    result.add_argument("--seed", type=int, default=0, help="of the sample")
     result.add_argument("--summary", action="store_true", help="print the figures from the results already there")
     return result
 
@@ -27,7 +30,10 @@ def parser(description: str | None, folder: str) -> argparse.ArgumentParser:
 def chosen(names: Sequence[str], arguments: argparse.Namespace) -> list[str]:
     if unknown := sorted(set(arguments.only or []) - set(names)):
         raise SystemExit(f"There is no {', '.join(unknown)}. The names are: {', '.join(names)}")
-    return list(arguments.only or names)[arguments.part]
+    names = list(arguments.only or names)
+    if arguments.sample is not None:
+        names = random.Random(arguments.seed).sample(names, len(names))[: arguments.sample]
+    return names[arguments.part]
 
 
 def measure(names: Sequence[str], arguments: argparse.Namespace, one: Callable[[str], Any]) -> None:

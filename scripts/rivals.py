@@ -1,9 +1,14 @@
 """The pass rules that people use today, to be scored beside xrt."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
+from pathlib import Path
+from typing import Any
 
 import numpy as np
 
+from scripts import direct, recorded
+
+Names = dict[str, str | None]
 Rule = Callable[[np.ndarray, np.ndarray], bool]
 
 
@@ -33,11 +38,35 @@ def alarms(results: Iterable[tuple[np.ndarray | None, np.ndarray]]) -> list[str]
     for got, want in results:
         if got is None or got.shape != want.shape:
             return list(RULES)
+        if want.dtype.kind in "OSU":
+            raised |= set(RULES) if direct.gap(got, want) else set()
+            continue
         # No rule is charged for a NaN or an infinity that the source gives too.
         differs = ~((got == want) | ((got != got) & (want != want)))
         got, want = got[differs].astype(np.float64), want[differs].astype(np.float64)
         raised |= {name for name, rule in RULES.items() if not rule(got, want)}
     return [name for name in RULES if name in raised]
+
+
+def _results(
+    path: Path, cases: list[recorded.Case], inputs: Names, outputs: Names
+) -> Iterator[tuple[np.ndarray | None, np.ndarray]]:
+    run, state = direct.in_onnxruntime(path), direct.zero_state(path)
+    for case in cases:
+        calls = [{inputs[name]: array for name, array in feeds.items() if inputs.get(name)} for feeds in case.calls]
+        for got, wanted in zip(direct.consecutive(run, calls, state), case.wanted, strict=True):
+            yield from ((got.get(outputs[name]), want) for name, want in wanted.items() if name in outputs)
+
+
+def _alarms_on(path: Path, cases: list[recorded.Case], inputs: Names, outputs: Names) -> list[str]:
+    return alarms(_results(path, cases, inputs, outputs))
+
+
+def alarms_on(path: Path, cases: list[recorded.Case], model: Any, apart: direct.Apart) -> list[str]:
+    """The rules that reject onnxruntime's outputs on these cases. The report's `model` pairs the names."""
+    names = ({port.name: port.onnx for port in ports} for ports in (model.inputs, model.outputs))
+    raised = apart.call(_alarms_on, path, cases, *names)
+    return list(RULES) if isinstance(raised, str) else raised
 
 
 def best(on_wrong: list[list[str]], on_healthy: list[list[str]]) -> str:

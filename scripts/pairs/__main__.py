@@ -27,7 +27,10 @@ def main() -> int:
         parser.error(f"{arguments.folder} holds no pairs: run with --build first")
     with xrt.Workers() as workers:
         parts.measure(names, arguments, lambda name: score.measure(arguments.folder / name, workers))
-    return int(not score.summarise(dict(parts.results(names, arguments.folder)), len(names)))
+    rows = dict(parts.results(names, arguments.folder))
+    met = score.summarise(rows, len(names))
+    score.compare(rows, arguments.folder)
+    return int(not met)
 
 
 if __name__ == "__main__":

@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Any
 
 import xrt
-from scripts import rivals
+from scripts import direct, recorded, rivals
 
 # A finding that also lists more sound nodes than this has not located anything.
 MOST_BYSTANDERS = 2
@@ -49,6 +49,27 @@ def measure(folder: Path, workers: xrt.Workers) -> Row:
     return {"wrong": wrong, "twin": twin}
 
 
+def _same_inputs(folder: Path, role: str, usual: list[str], apart: direct.Apart) -> list[str]:
+    """What the rivals say on the inputs that the check ran, or on their own batch if it ran none."""
+    if not (cases := recorded.cases(run := folder / f"run-{role}")):
+        return usual
+    model = xrt.Report.model_validate_json((run / "report.json").read_text()).models[0]
+    return rivals.alarms_on(folder / f"{role}.onnx", cases, model, apart)
+
+
+def compare(rows: dict[str, Row], folder: Path) -> None:
+    """Print the best rival's score. It is read from the run folders, and takes seconds."""
+    roles = ("wrong", "twin")
+    usual = [[row[role]["usual_alarms"] for row in rows.values()] for role in roles]
+    print(f"best rival, on one random batch: {rivals.best(*usual)}")
+    with direct.Apart() as apart:
+        same = [
+            [_same_inputs(folder / name, role, row[role]["usual_alarms"], apart) for name, row in rows.items()]
+            for role in roles
+        ]
+    print(f"best rival, on xrt's inputs: {rivals.best(*same)}")
+
+
 def summarise(rows: dict[str, Row], total: int) -> bool:
     """Print the figures, and say whether they meet the aims."""
 
@@ -68,8 +89,6 @@ def summarise(rows: dict[str, Row], total: int) -> bool:
     print(f"at the right node: {sum(row['wrong']['located'] for row in rows.values())}")
     for title, found in shortfalls.items():
         print(f"{title}: {len(found)}", *found)
-    raised = ([row[role]["usual_alarms"] for row in rows.values()] for role in ("wrong", "twin"))
-    print(f"best rival, on one random batch: {rivals.best(*raised)}")
     return (
         len(failed) >= FAILED * len(rows)
         and len(shortfalls["twins warned"]) <= TWINS_WARNED * len(rows)
