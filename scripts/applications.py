@@ -1,6 +1,6 @@
 """Check the smallest model of each keras.applications family, and rewrite that table in docs/layers.md.
 
-python scripts/applications.py [PATTERN]
+python -m scripts.applications [PATTERN]
 
 With a pattern, only the matching models run and the docs are left alone.
 """
@@ -12,10 +12,9 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from support_table import remarks, replace_section, versions
 
 import xrt
-from xrt.core.report import Verdict
+from scripts.support_table import remarks, replace_section, versions
 
 # Each with an image size that it accepts and that leaves its last layers more than one pixel.
 MODELS = {
@@ -73,7 +72,7 @@ def main(pattern: str | None) -> None:
                 model.save(path)
                 options = {"inputs": [{port: images[:2]}], "range": {port: (0, 255)}, "on": ["ort", "tract"]}
                 report = xrt.check(path, workers=workers, out=Path(folder, "run"), no_cache=True, **options)
-            passed += report.verdict is Verdict.PASS
+            passed += report.verdict is xrt.Verdict.PASS
             rows.append(f"| {name} | {size} | {report.verdict} | {', '.join(report.mendings)} | {remarks(report)} |")
             print(rows[-1], flush=True)
     summary = f"**{passed} of {len(rows)} models pass** in onnxruntime and tract."

@@ -1,6 +1,6 @@
 """The check that a careful user writes by hand: the tf2onnx command, one random batch and `allclose`.
 
-It is the yardstick of scripts/speed.py. Usage: python scripts/baseline.py SAVED_MODEL
+It is the yardstick of scripts/speed.py. Usage: python -m scripts.baseline SAVED_MODEL
 """
 
 import subprocess

@@ -282,6 +282,12 @@ class Fault:
     node: str
     model: onnx.ModelProto
 
+    @property
+    def nodes(self) -> set[str]:
+        """Those that are wrong: the nodes that were added after `node`, or else that node itself."""
+        names = (node.name for graph in graphs(self.model.graph) for node in graph.node)
+        return {name for name in names if name.startswith((f"{self.node}/added", f"{self.node}/inner/"))} or {self.node}
+
 
 def data_nodes(model: onnx.ModelProto) -> list[str]:
     """The nodes whose values, not just shapes, depend on an input.
@@ -337,8 +343,8 @@ def faults(model: onnx.ModelProto, seed: int) -> Iterator[Fault]:
                     break
 
 
-def distance(model: onnx.ModelProto, start: str, goals: set[str]) -> int | None:
-    """How many edges lie between a node and the nearest of `goals`. A loop is one edge from the nodes inside it."""
+def distances(model: onnx.ModelProto, starts: set[str]) -> dict[str, int]:
+    """How many edges lie between each node and the nearest of `starts`. A loop is one edge from the nodes inside it."""
     touching = collections.defaultdict(set)
     stored = {tensor.name for graph in graphs(model.graph) for tensor in graph.initializer}
     nodes = [node for graph in graphs(model.graph) for node in graph.node]
@@ -348,9 +354,12 @@ def distance(model: onnx.ModelProto, start: str, goals: set[str]) -> int | None:
         for other in [makers[name] for name in node.input if name in makers and name not in stored] + inner:
             touching[node.name].add(other)
             touching[other].add(node.name)
-    seen, edge, steps = {start}, {start}, 0
-    while edge and edge.isdisjoint(goals):
-        edge = {other for name in edge for other in touching[name]} - seen
-        seen |= edge
-        steps += 1
-    return steps if edge else None
+    found, edge, steps = {}, starts, 0
+    while edge:
+        found |= dict.fromkeys(edge, steps)
+        edge, steps = {other for name in edge for other in touching[name]} - found.keys(), steps + 1
+    return found
+
+
+def distance(model: onnx.ModelProto, start: str, goals: set[str]) -> int | None:
+    return min((steps for name, steps in distances(model, {start}).items() if name in goals), default=None)

@@ -1,5 +1,6 @@
 """One small Keras 3 model for each layer and option that the support table lists. `build(name)` makes one."""
 
+import functools
 from collections.abc import Callable
 from typing import Any
 
@@ -10,6 +11,7 @@ from keras import layers, ops
 SEQUENCE = (7, 6)
 IMAGE = (9, 10, 4)
 VOLUME = (5, 6, 7, 3)
+WORDS = ["red", "green", "blue", "Grey,", "black"]
 ACTIVATIONS = [
     "relu",
     "relu6",
@@ -144,6 +146,21 @@ add("CategoryEncoding", lambda: layers.CategoryEncoding(10, "multi_hot"), (7,), 
 add("Discretization", lambda: layers.Discretization([-1.0, 0.0, 1.0]), SEQUENCE, "halves")
 add("Hashing", lambda: layers.Hashing(5), (7,), "ids")
 add("IntegerLookup", lambda: layers.IntegerLookup(vocabulary=[2, 5, 7]), (7,), "ids")
+# The other preprocessing layers. Left out: augmentations, which do nothing at inference, and Equalization, which
+# Keras itself cannot put in a functional model.
+add("IntegerLookup_multi_hot", lambda: layers.IntegerLookup(vocabulary=[2, 5, 7], output_mode="multi_hot"), (7,), "ids")
+add("IntegerLookup_2_oov", lambda: layers.IntegerLookup(vocabulary=[2, 5, 7], num_oov_indices=2), (7,), "ids")
+add("HashedCrossing", lambda: lambda x: layers.HashedCrossing(5)((x, x * 2)), (1,), "ids")
+add("Hashing_text", lambda: layers.Hashing(5), (7,), "words")
+add("StringLookup", lambda: layers.StringLookup(vocabulary=WORDS[:3]), (7,), "words")
+add("StringLookup_2_oov", lambda: layers.StringLookup(vocabulary=WORDS[:3], num_oov_indices=2), (7,), "words")
+for m, options in {"int": {"output_sequence_length": 6}, "multi_hot": {}, "tf_idf": {"idf_weights": [1, 2, 3]}}.items():
+    make = functools.partial(layers.TextVectorization, vocabulary=WORDS[:3], output_mode=m, **options)
+    add("TextVectorization_" + m, make, (1,), "sentences")
+add("MelSpectrogram", lambda: layers.MelSpectrogram(64, 32, num_mel_bins=8), (256,))
+add("STFTSpectrogram", lambda: layers.STFTSpectrogram(frame_length=64, frame_step=32, window=None), (256, 1))
+add("AutoContrast", layers.AutoContrast, (8, 8, 3), "pixels")
+add("CLAHE", lambda: layers.ContrastLimitedAdaptiveHistogramEqualization(tile_grid_size=(2, 2)), (8, 8, 3), "pixels")
 for n, f in {
     "round": ops.round,
     "mod": lambda x: ops.mod(x, 2.0),
@@ -164,9 +181,14 @@ for n, f in {
 
 def sample(shape: tuple[int, ...], values: str, rng: np.random.Generator) -> np.ndarray:
     """Three rows. Padding comes at the end, at the start and in the middle, and halves give ties."""
+    if values in ("words", "sentences"):
+        words = rng.choice(WORDS, (3, *shape, 4 if values == "sentences" else 1))
+        return np.array([" ".join(text) for text in words.reshape(-1, words.shape[-1])], object).reshape(3, *shape)
+    if values == "pixels":
+        return rng.integers(20, 230, (3, *shape)).astype(np.float32)
     x = rng.integers(1, 10, (3, *shape), np.int32) if values == "ids" else rng.standard_normal((3, *shape), np.float32)
     if values in ("ids", "padded"):
-        x[0, 4:] = x[1, :2] = x[2, 3] = 0
+        x[0, 4:] = x[1, :2] = x[2, 3:4] = 0
     if values == "halves":
         return np.round(x * 4) / 2
     return {"wide": x * 4, "offset": x + 1000}.get(values, x)
@@ -178,7 +200,7 @@ def build(name: str) -> tuple[keras.Model, np.ndarray]:
     keras.backend.clear_session()
     rng = np.random.default_rng(0)
     data = sample(shape, values, rng)
-    x = keras.Input(shape, dtype=data.dtype.name, name="x")
+    x = keras.Input(shape, dtype="string" if data.dtype == object else data.dtype.name, name="x")
     model = keras.Model(x, make()(x))
     for weight in model.weights:
         if "float" in weight.dtype:

@@ -1,80 +1,118 @@
-"""Plant faults and measure how well xrt's diagnosis locates and explains them.
+"""Plant faults, measure how well xrt locates them, and put every repro and stated cure to a test of its own.
 
-python -m scripts.locate [--faults N] [MODEL ...]
+    python -m scripts.locate [--faults N] [--seed N]
+
+Each model's first repro is run as a command, and the others in forks. It resumes.
+To measure again, delete the folder's results/.
 """
 
 import argparse
 import collections
-import subprocess
+import json
+import os
 import sys
 import tempfile
+from collections.abc import Iterator
 from pathlib import Path
 
 import xrt
-from scripts import faults, planting
+from scripts import claims, faults, parts, planting
+from scripts.claims import Row
 
 MODELS = """
     mlp cnn unet transformer lstm gru resnet mobilenet vision_transformer wavenet resnet18
 """.split()
-NEAR = 3
-# A finding that lists many nodes has not located anything, however near one of them is.
-MOST_NODES = 3
+COLUMNS = {
+    "planted": "planted",
+    "caught": "caught",
+    "exact": "very node",
+    "near": f"within {claims.NEAR}",
+    "cures": "whole cures",
+    "partial cures": "partial cures",
+    "repros": "repros",
+    "innocent": "innocent blamed",
+    "extra": "extra fault",
+}
+# The aim, as a share of the faults.
+EXACT = 0.9
 
 
-def mends(report: xrt.Report, healthy: Path) -> bool:
-    """Whether the repro exits 0 on the healthy export. xrt has already seen it exit 1."""
-    script = Path(report.models[0].folder) / report.findings[0].repro
-    return subprocess.run([sys.executable, "-I", script, healthy, "--child"], capture_output=True).returncode == 0
+def judge(report: xrt.Report, fault: faults.Fault, faulty: Path, examiner: claims.Examiner, as_user: bool) -> Row:
+    folder, findings = Path(report.models[0].folder), json.loads(report.to_json())["findings"]
+    errors = [finding for finding in findings if finding["severity"] == "error"]
+    cures = [cure for finding in findings if (cure := (finding.get("evidence") or {}).get("cure"))]
+    whole, repros = [cure for cure in cures if cure["whole"]], {error["repro"] for error in errors if error["repro"]}
+    flaws = [("cure", claims.cure_flaw(cure, folder, examiner)) for cure in whole]
+    flaws += [
+        ("repro", claims.repro_flaw(folder / repro, faulty, examiner.healthy, as_user)) for repro in sorted(repros)
+    ]
+    return {
+        "kind": fault.kind,
+        "nodes": sorted(fault.nodes),
+        "planted": True,
+        "caught": bool(errors),
+        **claims.place(report, fault),
+        "cures": len(whole),
+        "partial cures": len(cures) - len(whole),
+        # Inputs on which the faulty file agrees as well can show only that a cure does no harm.
+        "weakly tested": len(whole) if whole and not examiner.flaw(faulty) else 0,
+        "repros": len(repros),
+        "false": [f"the {claim} {flaw}" for claim, flaw in flaws if flaw],
+        "innocent": any(error["culprit"] not in ("export", "unknown") for error in errors),
+        "extra": sum(error["kind"] in ("mismatch", "weights") for error in errors) > 1,
+        "said": [f"{error['culprit']} {error['nodes'][:4]}: {error['message']}" for error in errors],
+    }
+
+
+def measure(name: str, arguments: argparse.Namespace, workers: xrt.Workers, scratch: Path) -> Iterator[Row]:
+    from scripts import sources  # imports TensorFlow, which a summary does without
+
+    model, broken = planting.model_path(name, 0, arguments.folder), scratch / "broken.onnx"
+    own = xrt.check(model, workers=workers, out=scratch / "own", no_cache=True)
+    if own.verdict != "pass":
+        print(f"{name}: the healthy twin does not pass: {own.models[0].headline}")
+    examiner = claims.Examiner(sources.runner(model), own.models[0], scratch / "own" / "model.onnx")
+    for index, fault in enumerate(planting.silent_faults(own, arguments.faults, arguments.seed, broken)):
+        report = xrt.check(model, onnx=broken, workers=workers, out=scratch / "run", no_cache=True)
+        row = judge(report, fault, broken, examiner, as_user=index == 0)
+        if row["false"] or row["innocent"] or row["extra"] or not row["exact"]:
+            print(f"{name}: {fault.kind} at {row['nodes']}:", *row["false"], row["said"][:2], flush=True)
+        yield row
+
+
+def summarise(results: dict[str, list[Row]]) -> bool:
+    """Print the figures, and say whether they meet the aims."""
+    if not (rows := [row for rows in results.values() for row in rows]):
+        return False
+    tally: dict[str, collections.Counter[str]] = collections.defaultdict(collections.Counter)
+    for row in rows:
+        for kind in (row["kind"], "all"):
+            tally[kind].update({key: int(row[key]) for key in [*COLUMNS, "weakly tested"]})
+    print(f"\n{len(results)} of {len(MODELS)} models. {claims.places(rows)}\n")
+    print(f"| fault | {' | '.join(COLUMNS.values())} |\n|{'---|' * (len(COLUMNS) + 1)}")
+    for kind in sorted(tally, key=lambda kind: (kind == "all", kind)):
+        print(f"| {kind.replace('_', ' ')} | {' | '.join(str(tally[kind][key]) for key in COLUMNS)} |")
+    total = tally["all"]
+    false = [f"- {name}, {row['kind']}: {flaw}" for name in results for row in results[name] for flaw in row["false"]]
+    print(
+        f"\nFalse claims among {total['cures']} whole cures and {total['repros']} repros: {len(false)}",
+        *false,
+        sep="\n",
+    )
+    print(f"Cures tested on inputs that do not show their fault: {total['weakly tested']}")
+    tested = total["cures"] > 0 and total["repros"] > 0
+    return tested and not false and not total["innocent"] and total["exact"] >= EXACT * len(rows)
 
 
 def main() -> int:
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("models", nargs="*", default=MODELS)
-    parser.add_argument("--faults", type=int, default=20, help="for each model")
-    parser.add_argument("--seed", type=int, default=0)
+    parser = parts.parser(__doc__, "locate")
+    parser.add_argument("--faults", type=int, default=20, metavar="N", help="for each model; default 20")
     arguments = parser.parse_args()
-    tally: dict[str, collections.Counter[str]] = collections.defaultdict(collections.Counter)
+    os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "2")  # the source logs each trial that it refuses
+    names = planting.available(MODELS)
     with xrt.Workers() as workers, tempfile.TemporaryDirectory() as scratch:
-        folder, broken = Path(scratch), Path(scratch) / "broken.onnx"
-        for name in arguments.models:
-            model = planting.model_path(name)
-            healthy = xrt.check(model, workers=workers, out=folder / "healthy", no_cache=True)
-            if healthy.verdict != "pass":
-                print(f"{name}: the healthy twin does not pass: {healthy.models[0].headline}")
-            for fault in planting.silent_faults(healthy, arguments.faults, arguments.seed, broken):
-                report = xrt.check(model, onnx=broken, workers=workers, out=folder / "run", no_cache=True)
-                errors = [finding for finding in report.findings if finding.severity == "error"]
-                first = errors[0] if errors else None
-                nodes = set(first.nodes) if first and len(first.nodes) <= MOST_NODES else set()
-                away = faults.distance(fault.model, fault.node, nodes)
-                outcome = {
-                    "planted": True,
-                    "caught": bool(errors),
-                    "within 3 nodes": away is not None and away <= NEAR,
-                    "exact node": away == 0,
-                    "cause stated": bool(first and (first.why or first.kind == "weights")),
-                    "repro": bool(first and first.repro and mends(report, folder / "healthy" / "model.onnx")),
-                    "innocent blamed": any(f.culprit not in ("export", "unknown") for f in errors),
-                    "extra fault reported": len([f for f in errors if f.kind in ("mismatch", "weights")]) > 1,
-                }
-                for row in (fault.kind, "all"):
-                    tally[row].update({key: int(value) for key, value in outcome.items()})
-                if (
-                    not outcome["within 3 nodes"]
-                    or outcome["innocent blamed"]
-                    or outcome["extra fault reported"]
-                    or (first.targets and not outcome["repro"])
-                ):
-                    said = [(f.culprit.value, f.nodes[:4], f.message, f.repro) for f in errors if f.kind != "invariant"]
-                    print(
-                        f"{name}: {fault.kind} at {fault.node}: {away} away, {said} {report.unchecked[1:]}", flush=True
-                    )
-    columns = list(tally["all"])
-    print(f"\n| fault | {' | '.join(columns)} |\n|{'---|' * (len(columns) + 1)}")
-    for kind in sorted(tally, key=lambda kind: (kind == "all", kind)):
-        print(f"| {kind.replace('_', ' ')} | {' | '.join(str(tally[kind][column]) for column in columns)} |")
-    total = tally["all"]
-    return int(total["within 3 nodes"] < 0.95 * total["planted"] or total["innocent blamed"] > 0)
+        parts.measure(names, arguments, lambda name: list(measure(name, arguments, workers, Path(scratch))))
+    return int(not summarise(dict(parts.results(MODELS, arguments.folder))))
 
 
 if __name__ == "__main__":

@@ -22,7 +22,7 @@ def parser(description: str | None, folder: str) -> argparse.ArgumentParser:
     result.add_argument("--only", nargs="+", metavar="NAME", help="measure these, again if they have results")
     result.add_argument("--part", type=_part, default=slice(None), metavar="1/2", help="this share of the work")
     result.add_argument("--sample", type=int, metavar="N", help="only N of the names; a larger sample holds a smaller")
-    result.add_argument("--seed", type=int, default=0, help="of the sample")
+    result.add_argument("--seed", type=int, default=0, help="of the sample, and of the faults of scripts.locate")
     result.add_argument("--summary", action="store_true", help="print the figures from the results already there")
     return result
 

@@ -6,36 +6,34 @@ from pathlib import Path
 
 import numpy as np
 import onnx
-import onnxruntime
 
 import xrt
-from scripts import faults
-
-EXPORTS = Path(__file__).resolve().parent.parent / "exports"
+from scripts import direct, faults, pretrained
 
 
-def model_path(name: str, seed: int = 0) -> Path:
-    """A model of the zoo, saved on first use, or one that scripts/pretrained.py has saved."""
-    if (pretrained := EXPORTS / "pretrained" / name).exists():
-        return pretrained
-    if not (path := EXPORTS / "zoo" / f"{name}-{seed}.keras").exists():
+def available(names: list[str]) -> list[str]:
+    """The names without the pretrained models that nobody has saved."""
+    if missing := [name for name in names if name in pretrained.PRESETS and not (pretrained.FOLDER / name).exists()]:
+        print(f"Left out: {', '.join(missing)}. Save them with scripts/pretrained.py --save.", flush=True)
+    return [name for name in names if name not in missing]
+
+
+def model_path(name: str, seed: int, folder: Path) -> Path:
+    """A model of the zoo, saved under `folder` on first use, or one that scripts/pretrained.py has saved."""
+    if name in pretrained.PRESETS:
+        return pretrained.FOLDER / name
+    if not (path := folder / "models" / f"{name}-{seed}.keras").exists():
         from scripts import zoo
 
-        if name not in zoo.ARCHITECTURES:
-            raise SystemExit(f"{name} is missing: run scripts/pretrained.py --save first.")
-        zoo.save(name, path, seed)
+        zoo.save(name, path.with_suffix(".partial.keras"), seed).replace(path)
     return path
 
 
-def run(path: Path, feeds: dict[str, np.ndarray]) -> dict[str, np.ndarray] | None:
-    options = onnxruntime.SessionOptions()
-    options.log_severity_level, options.intra_op_num_threads = 4, 1
+def run(path: Path, feeds: direct.Arrays) -> direct.Arrays | None:
     try:
-        session = onnxruntime.InferenceSession(path, options, providers=["CPUExecutionProvider"])
-        results = session.run(None, {port.name: feeds[port.name] for port in session.get_inputs()})
+        return direct.in_onnxruntime(path)({port.name: feeds[port.name] for port in onnx.load(path).graph.input})
     except Exception:  # onnxruntime's errors share no other base class
         return None
-    return dict(zip([port.name for port in session.get_outputs()], results))
 
 
 def silent_faults(report: xrt.Report, count: int, seed: int, path: Path) -> Iterator[faults.Fault]:

@@ -98,7 +98,7 @@ def against_baseline(
     name: str, title: str, scratch: Path, repeats: int, targets: tuple[float, float | None]
 ) -> list[bool]:
     path, runs = model(name), []
-    baseline = (sys.executable, ROOT / "scripts" / "baseline.py", path)
+    baseline = (sys.executable, "-m", "scripts.baseline", path)
     for index in range(repeats):
         folder = scratch / f"{name}{index}"
         runs.append(
@@ -140,36 +140,15 @@ def diagnosis(scratch: Path) -> list[bool]:
     return [row(title, failing.wall, passing.wall, "s", 3), finding.nodes == (planted,), size <= 5]
 
 
-def time_export(side: str, path: str, target: str) -> float:
-    """CPU seconds of one export, without the imports and the loading that both sides share."""
-    from xrt.sources.tensorflow.start import begin
-
-    if side == "xrt":
-        begin([], accelerators=False)
-    import tensorflow as tf
-    import tf2onnx.convert  # noqa: F401
-
-    from xrt.formats.onnx.export import run
-
-    start = time.process_time()
-    tf.saved_model.load(path)
-    loaded = time.process_time()
-    if side == "xrt":
-        from xrt.sources.tensorflow.spec import SourceSpec
-
-        run.export(SourceSpec("saved-model", path), target, 18)
-    else:
-        run.export_stock(["--saved-model", path], target, 18)
-    return time.process_time() - loaded - (loaded - start)
-
-
 def distilbert(scratch: Path) -> list[bool]:
-    paths = [ROOT / "exports" / "pretrained" / "distilbert", scratch / "distilbert.onnx"]
-    commands = [[sys.executable, "-m", "scripts.speed", "--time-export", side, *paths] for side in ("xrt", "stock")]
-    ours, theirs = (
-        float(subprocess.check_output(c, cwd=ROOT, stderr=subprocess.DEVNULL).split()[-1]) for c in commands
-    )
-    return [row("DistilBERT, export alone, CPU time against stock", ours, theirs, "s", 0.1)]
+    """Both commands whole, imports and loading included."""
+    path = ROOT / "exports" / "pretrained" / "distilbert"
+    ours = measure(*XRT, "export", path, "--out", scratch / "run", "--no-cache")
+    stock = ["-m", "tf2onnx.convert", "--saved-model", path, "--opset", 18, "--output", scratch / "stock.onnx"]
+    theirs = measure(sys.executable, *stock)
+    if ours.code or theirs.code:
+        raise SystemExit(f"For {path}, xrt export exited {ours.code} and tf2onnx exited {theirs.code}")
+    return [row("DistilBERT, `xrt export` against the tf2onnx command", ours.wall, theirs.wall, "s", 0.1)]
 
 
 def scaling(scratch: Path) -> list[bool]:
@@ -216,13 +195,11 @@ def main(arguments: list[str]) -> int:
     if arguments[:1] == ["--build"]:
         build(arguments[1], MODELS / arguments[1])
         return 0
-    if arguments[:1] == ["--time-export"]:
-        print(time_export(*arguments[1:]))
-        return 0
     if not set(arguments) <= set(WORK):
         raise SystemExit(__doc__)
     print("| Work | xrt | Against | Ratio | At most |\n|---|---|---|---|---|")
     met = []
+    MODELS.mkdir(parents=True, exist_ok=True)
     for name in arguments or ["mlp", "resnet50"]:
         with tempfile.TemporaryDirectory(dir=MODELS.parent) as scratch:
             met += WORK[name](Path(scratch))

@@ -4,12 +4,10 @@ import json
 import shutil
 from pathlib import Path
 
-import keras
 import numpy as np
 import onnx
-import tensorflow as tf
 
-from scripts import direct, rivals
+from scripts import direct, rivals, sources
 from scripts.pairs import audio, recommenders, routes, series, tabular, text, truth, vision  # noqa: F401 (fill PAIRS)
 from scripts.pairs.entry import PAIRS, Pair
 
@@ -27,14 +25,7 @@ class UnprovenError(Exception):
 
 def answers(source: Path, calls: Calls) -> Calls:
     """What the source itself gives on consecutive calls."""
-    if source.suffix == ".onnx":
-        return direct.run_calls("onnxruntime", source, calls)
-    if source.suffix == ".keras":
-        model = keras.models.load_model(source)
-        return [{"output": np.asarray(model(routes.keras_inputs(model, feeds)))} for feeds in calls]
-    loaded = tf.saved_model.load(str(source))
-    results = [loaded.signatures["serving_default"](**tf.nest.map_structure(tf.constant, feeds)) for feeds in calls]
-    return [{name: value.numpy() for name, value in result.items()} for result in results]
+    return list(map(sources.runner(source), calls))
 
 
 def _paired(results: Calls, wanted: Calls) -> list[tuple[np.ndarray, np.ndarray]]:

@@ -15,6 +15,7 @@ import tf2onnx.convert
 
 from scripts import direct, rewrites
 from scripts.pairs.entry import Edit, Net, Pair, Threaded, trained
+from scripts.sources import keras_inputs
 
 
 def _simplified(path: Path, target: Path) -> None:
@@ -58,10 +59,6 @@ def save(entry: Pair, old: bool, stem: Path, threaded: bool = False) -> Path:
     _train(model)
     model.save(stem.with_suffix(".keras"))
     return stem.with_suffix(".keras")
-
-
-def keras_inputs(model: keras.Model, feeds: dict[str, Any]) -> Any:
-    return keras.tree.map_structure(lambda port: feeds[port.name], model.input)
 
 
 def _specs(model: keras.Model) -> dict[str, tf.TensorSpec]:
