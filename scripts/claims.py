@@ -140,6 +140,16 @@ class Examiner:
         return "is off by {:.2g}, where rounding gives at most {:.2g}".format(*max(beyond)) if beyond else None
 
 
-def cure_flaw(cure: Row, folder: Path, examiner: Examiner) -> str | None:
-    """What is false in a finding's claim that an edit cures the whole file."""
-    return examiner.flaw(folder / cure["file"]) if cure["file"] else "comes with no file to test"
+def cures(findings: Sequence[Row], folder: Path, faulty: Path, examiner: Examiner) -> Row:
+    """Count the cures in a report's JSON findings, and test each that is said to mend the whole file."""
+    stated = [cure for finding in findings if (cure := finding.get("evidence", {}).get("cure"))]
+    whole = [cure for cure in stated if cure["whole"]]
+    files = [folder / cure["file"] for cure in whole if cure["file"]]
+    return {
+        "cures": len(whole),
+        "partial cures": len(stated) - len(whole),
+        "untested": len(whole) - len(files),
+        # Inputs on which the faulty file agrees as well can show only that a cure does no harm.
+        "weakly tested": len(files) if files and not examiner.flaw(faulty) else 0,
+        "false cures": [f"the cure {flaw}" for flaw in map(examiner.flaw, files) if flaw],
+    }

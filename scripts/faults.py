@@ -343,8 +343,8 @@ def faults(model: onnx.ModelProto, seed: int) -> Iterator[Fault]:
                     break
 
 
-def distances(model: onnx.ModelProto, starts: set[str]) -> dict[str, int]:
-    """How many edges lie between each node and the nearest of `starts`. A loop is one edge from the nodes inside it."""
+def _neighbours(model: onnx.ModelProto) -> dict[str, set[str]]:
+    """A loop touches the nodes inside it."""
     touching = collections.defaultdict(set)
     stored = {tensor.name for graph in graphs(model.graph) for tensor in graph.initializer}
     nodes = [node for graph in graphs(model.graph) for node in graph.node]
@@ -354,7 +354,12 @@ def distances(model: onnx.ModelProto, starts: set[str]) -> dict[str, int]:
         for other in [makers[name] for name in node.input if name in makers and name not in stored] + inner:
             touching[node.name].add(other)
             touching[other].add(node.name)
-    found, edge, steps = {}, starts, 0
+    return touching
+
+
+def distances(model: onnx.ModelProto, starts: set[str]) -> dict[str, int]:
+    """How many edges lie between each node and the nearest of `starts`."""
+    touching, found, edge, steps = _neighbours(model), {}, starts, 0
     while edge:
         found |= dict.fromkeys(edge, steps)
         edge, steps = {other for name in edge for other in touching[name]} - found.keys(), steps + 1

@@ -40,24 +40,18 @@ EXACT = 0.9
 def judge(report: xrt.Report, fault: faults.Fault, faulty: Path, examiner: claims.Examiner, as_user: bool) -> Row:
     folder, findings = Path(report.models[0].folder), json.loads(report.to_json())["findings"]
     errors = [finding for finding in findings if finding["severity"] == "error"]
-    cures = [cure for finding in findings if (cure := (finding.get("evidence") or {}).get("cure"))]
-    whole, repros = [cure for cure in cures if cure["whole"]], {error["repro"] for error in errors if error["repro"]}
-    flaws = [("cure", claims.cure_flaw(cure, folder, examiner)) for cure in whole]
-    flaws += [
-        ("repro", claims.repro_flaw(folder / repro, faulty, examiner.healthy, as_user)) for repro in sorted(repros)
-    ]
+    repros = sorted({error["repro"] for error in errors if error["repro"]})
+    flaws = [claims.repro_flaw(folder / repro, faulty, examiner.healthy, as_user) for repro in repros]
+    cures = claims.cures(findings, folder, faulty, examiner)
     return {
         "kind": fault.kind,
         "nodes": sorted(fault.nodes),
         "planted": True,
         "caught": bool(errors),
         **claims.place(report, fault),
-        "cures": len(whole),
-        "partial cures": len(cures) - len(whole),
-        # Inputs on which the faulty file agrees as well can show only that a cure does no harm.
-        "weakly tested": len(whole) if whole and not examiner.flaw(faulty) else 0,
+        **cures,
         "repros": len(repros),
-        "false": [f"the {claim} {flaw}" for claim, flaw in flaws if flaw],
+        "false": cures["false cures"] + [f"the repro {flaw}" for flaw in flaws if flaw],
         "innocent": any(error["culprit"] not in ("export", "unknown") for error in errors),
         "extra": sum(error["kind"] in ("mismatch", "weights") for error in errors) > 1,
         "said": [f"{error['culprit']} {error['nodes'][:4]}: {error['message']}" for error in errors],
@@ -80,27 +74,29 @@ def measure(name: str, arguments: argparse.Namespace, workers: xrt.Workers, scra
         yield row
 
 
+def _tally(rows: list[Row]) -> collections.Counter[str]:
+    """Print the counts by kind of fault, and return their totals."""
+    tally: dict[str, collections.Counter[str]] = collections.defaultdict(collections.Counter)
+    for row in rows:
+        for kind in (row["kind"], "all"):
+            tally[kind].update({key: int(row[key]) for key in [*COLUMNS, "untested", "weakly tested"]})
+    print(f"| fault | {' | '.join(COLUMNS.values())} |\n|{'---|' * (len(COLUMNS) + 1)}")
+    for kind in sorted(tally, key=lambda kind: (kind == "all", kind)):
+        print(f"| {kind.replace('_', ' ')} | {' | '.join(str(tally[kind][key]) for key in COLUMNS)} |")
+    return tally["all"]
+
+
 def summarise(results: dict[str, list[Row]]) -> bool:
     """Print the figures, and say whether they meet the aims."""
     if not (rows := [row for rows in results.values() for row in rows]):
         return False
-    tally: dict[str, collections.Counter[str]] = collections.defaultdict(collections.Counter)
-    for row in rows:
-        for kind in (row["kind"], "all"):
-            tally[kind].update({key: int(row[key]) for key in [*COLUMNS, "weakly tested"]})
     print(f"\n{len(results)} of {len(MODELS)} models. {claims.places(rows)}\n")
-    print(f"| fault | {' | '.join(COLUMNS.values())} |\n|{'---|' * (len(COLUMNS) + 1)}")
-    for kind in sorted(tally, key=lambda kind: (kind == "all", kind)):
-        print(f"| {kind.replace('_', ' ')} | {' | '.join(str(tally[kind][key]) for key in COLUMNS)} |")
-    total = tally["all"]
+    total = _tally(rows)
     false = [f"- {name}, {row['kind']}: {flaw}" for name in results for row in results[name] for flaw in row["false"]]
-    print(
-        f"\nFalse claims among {total['cures']} whole cures and {total['repros']} repros: {len(false)}",
-        *false,
-        sep="\n",
-    )
+    print(f"\nOf {total['cures']} whole cures and {total['repros']} repros, {len(false)} are false.", *false, sep="\n")
+    print(f"Cures that left no file to test: {total['untested']}")
     print(f"Cures tested on inputs that do not show their fault: {total['weakly tested']}")
-    tested = total["cures"] > 0 and total["repros"] > 0
+    tested = min(total["cures"], total["repros"]) > 0 and not total["untested"]
     return tested and not false and not total["innocent"] and total["exact"] >= EXACT * len(rows)
 
 

@@ -137,6 +137,15 @@ def _print_shortfalls(planted: list[Row], healthy: list[Row]) -> None:
             print(f"- healthy: {row['model']}, {row['healthy']}: {said}{refused}")
 
 
+def _meets_aims(planted: list[Row], healthy: list[Row], diagnosed: list[Row]) -> bool:
+    return (
+        sum(row["verdict"] == "fail" for row in planted) >= CAUGHT * len(planted)
+        and sum(row["exact"] for row in diagnosed) >= EXACT * len(diagnosed)
+        and sum(row["verdict"] == "inconclusive" for row in healthy) <= INCONCLUSIVE * len(healthy)
+        and all(row["refusers"] for row in healthy if row["verdict"] == "fail")
+    )
+
+
 def summarise(half: str, folder: Path) -> bool:
     """Print the figures of one half, and say whether they meet the aims."""
     results = dict(parts.results(names := names_of(HALVES[half]), folder))
@@ -154,12 +163,7 @@ def summarise(half: str, folder: Path) -> bool:
     if diagnosed:
         print(claims.places(diagnosed))
     _print_shortfalls(planted, healthy)
-    return (
-        sum(row["verdict"] == "fail" for row in planted) >= CAUGHT * len(planted)
-        and sum(row["exact"] for row in diagnosed) >= EXACT * len(diagnosed)
-        and ends["inconclusive"] <= INCONCLUSIVE * len(healthy)
-        and all(row["refusers"] for row in healthy if row["verdict"] == "fail")
-    )
+    return _meets_aims(planted, healthy, diagnosed)
 
 
 def main() -> int:

@@ -38,12 +38,16 @@ def checked(workers, tmp_path_factory):
     ],
 )
 def test_a_cure_must_agree_on_fresh_inputs_and_sizes(checked, tmp_path, body, is_cure):
-    source, _, report = checked
+    source, wrong, report = checked
     examiner = claims.Examiner(direct.in_onnxruntime(source), report.models[0], source)
     save(tmp_path / "cured.onnx", body)
+    stated = [(True, "cured.onnx"), (True, None), (False, "cured.onnx")]
+    findings = [{"evidence": {"cure": {"whole": whole, "file": file}}} for whole, file in stated]
 
-    assert (claims.cure_flaw({"file": "cured.onnx"}, tmp_path, examiner) is None) == is_cure
-    assert claims.cure_flaw({"file": None}, tmp_path, examiner)
+    counts = claims.cures([*findings, {"evidence": {}}], tmp_path, wrong, examiner)
+
+    assert len(counts.pop("false cures")) == (not is_cure)
+    assert counts == {"cures": 2, "partial cures": 1, "untested": 1, "weakly tested": 0}
 
 
 @pytest.mark.parametrize("as_user", [True, False])

@@ -8,7 +8,7 @@ Both resume. To score again, delete the folder's results/.
 
 import sys
 
-from scripts import parts
+from scripts import direct, parts
 
 
 def main() -> int:
@@ -18,7 +18,8 @@ def main() -> int:
     if arguments.build:
         from scripts.pairs import build
 
-        return int(not build.build_all(arguments.folder, parts.chosen(sorted(build.PAIRS), arguments)))
+        with direct.Apart() as apart:
+            return int(not build.build_all(arguments.folder, parts.chosen(sorted(build.PAIRS), arguments), apart))
 
     import xrt
     from scripts.pairs import score

@@ -44,6 +44,15 @@ def _gap(runtime: str, path: Path, calls: Calls, wanted: Calls, apart: direct.Ap
     return max(direct.gap(got, want) for got, want in _paired(results, wanted))
 
 
+def _verified_gaps(source: Path, files: dict[str, Path], calls: Calls, apart: direct.Apart) -> dict[str, list[float]]:
+    # Both runtimes must run both files: a wrong file that one merely refuses would count as caught.
+    wanted = answers(source, calls)
+    gaps = {role: [_gap(on, path, calls, wanted, apart) for on in direct.RUNTIMES] for role, path in files.items()}
+    if gaps["wrong"][0] < PLAINLY_WRONG or max(gaps["twin"]) > AGREES:
+        raise UnprovenError(f"the witness does not tell the files apart: {gaps}")
+    return gaps
+
+
 def _usual_alarms(entry: Pair, source: Path, files: dict[str, Path], count: int) -> dict[str, list[str]]:
     """What the rivals say after one random batch, or after a few calls of a stateful model."""
     ports = [port for port in onnx.load(files["twin"]).graph.input if not port.name.startswith("state_")]
@@ -70,12 +79,7 @@ def build(name: str, folder: Path, apart: direct.Apart) -> dict[str, object]:
     routes.convert(earlier, entry.wrong, files["wrong"], calls[0], entry.edit)
     routes.convert(current, entry.twin, files["twin"], calls[0])
 
-    # Both runtimes must run both files: a wrong file that one merely refuses would count as caught.
-    wanted = answers(source, calls)
-    gaps = {role: [_gap(on, path, calls, wanted, apart) for on in direct.RUNTIMES] for role, path in files.items()}
-    if gaps["wrong"][0] < PLAINLY_WRONG or max(gaps["twin"]) > AGREES:
-        raise UnprovenError(f"the witness does not tell the files apart: {gaps}")
-
+    gaps = _verified_gaps(source, files, calls, apart)
     right = files["twin"] if entry.twin == entry.wrong else folder / "right.onnx"
     if entry.twin != entry.wrong:
         routes.convert(current, entry.wrong, right, calls[0])
@@ -96,9 +100,9 @@ def build(name: str, folder: Path, apart: direct.Apart) -> dict[str, object]:
     return facts
 
 
-def build_all(folder: Path, names: list[str]) -> bool:
+def build_all(folder: Path, names: list[str], apart: direct.Apart) -> bool:
     """Build those that are not there yet, and say whether all now are."""
-    apart, whole = direct.Apart(), True
+    whole = True
     for name in names:
         if (folder / name / "entry.json").exists():
             continue

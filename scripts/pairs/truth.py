@@ -48,9 +48,8 @@ def _with_state(path: Path, calls: list[direct.Arrays]) -> list[direct.Arrays]:
     return whole
 
 
-def faulty_nodes(wrong_path: Path, right_path: Path, calls: list[direct.Arrays]) -> list[str]:
-    """The nodes that the right file lacks, and both ends of each edge that is wired otherwise or has lost an op."""
-    wrong, right, calls = onnx.load(wrong_path), onnx.load(right_path), _with_state(right_path, calls)
+def _misfits(wrong: onnx.ModelProto, right: onnx.ModelProto, calls: list[direct.Arrays]) -> tuple[set[str], set[str]]:
+    """The tensors whose values the right file holds nowhere, and the outputs whose values it holds elsewhere."""
     got, wanted = _tensors(wrong, calls), _tensors(right, calls)
 
     def same(name: str, other: str) -> bool:
@@ -58,6 +57,13 @@ def faulty_nodes(wrong_path: Path, right_path: Path, calls: list[direct.Arrays])
 
     foreign = {name for name in got if not any(same(name, other) for other in wanted)}
     astray = {port.name for port in wrong.graph.output if port.name not in foreign and not same(port.name, port.name)}
+    return foreign, astray
+
+
+def faulty_nodes(wrong_path: Path, right_path: Path, calls: list[direct.Arrays]) -> list[str]:
+    """The nodes that the right file lacks, and both ends of each edge that is wired otherwise or has lost an op."""
+    wrong, right = onnx.load(wrong_path), onnx.load(right_path)
+    foreign, astray = _misfits(wrong, right, _with_state(right_path, calls))
     forms, known = _forms(wrong), set(_forms(right).values())
     makers = {name: node.name for node in wrong.graph.node for name in node.output}
     nodes = {makers[name] for name in astray}
