@@ -65,7 +65,7 @@ def _as_user(script: Path, files: list[Path]) -> int:
 
 
 def _run_test(script: Path, files: list[Path]) -> None:
-    sys.argv = [str(script), *map(str, files), "--child"]
+    sys.argv = [str(script), *map(str, files)]
     os.dup2(os.open(os.devnull, os.O_WRONLY), 1)
     try:
         runpy.run_path(str(script), run_name="__main__")

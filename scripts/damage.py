@@ -239,12 +239,12 @@ class Trials:
         """Signal the worker that gets the nth request, just before it does."""
         send, count = Worker._send, iter(range(10**9))
 
-        def sending(worker: Worker, do: str, arguments: dict[str, Any]) -> None:
+        def sending(worker: Worker, request: Any) -> None:
             # Start-up is allowed ten minutes whatever --timeout says, so it is not frozen.
-            starting = number == signal.SIGSTOP and do == "workers.installed.describe"
+            starting = number == signal.SIGSTOP and request.module.endswith((".installed", ".start"))
             if next(count) == nth and worker._process and not starting:
                 worker._process.send_signal(number)
-            send(worker, do, arguments)
+            send(worker, request)
 
         with mock.patch.object(Worker, "_send", sending):
             return run()

@@ -10,6 +10,9 @@ from pydantic.json_schema import GenerateJsonSchema, JsonSchemaValue
 
 from xrt.core.report import SCHEMA, Report
 
+# Fields that a stored report of this schema may be too old to have.
+ADDED = {"Finding": ("code", "evidence"), "Run": ("notice",), "ModelSummary": ("skipped", "complete")}
+
 
 class _Generator(GenerateJsonSchema):
     def float_schema(self, schema: Any) -> JsonSchemaValue:
@@ -24,6 +27,11 @@ class _Generator(GenerateJsonSchema):
 
     def field_is_required(self, field: Any, total: bool) -> bool:
         return True  # defaults are written too
+
+    def model_schema(self, schema: Any) -> JsonSchemaValue:
+        found = super().model_schema(schema)
+        found["required"] = [name for name in found["required"] if name not in ADDED.get(schema["cls"].__name__, ())]
+        return found
 
     def field_title_should_be_set(self, schema: Any) -> bool:
         return False

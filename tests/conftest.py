@@ -12,7 +12,7 @@ import pytest
 import xrt
 
 os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "2")
-os.environ["ORT_DISABLE_TELEMETRY"] = "1"
+os.environ["ORT_DISABLE_TELEMETRY"] = os.environ["XRT_RAISE_BUGS"] = "1"
 ROOT = Path(__file__).parent.parent
 EXAMPLES = ROOT / "models"
 

@@ -13,7 +13,10 @@ from tests.builders import saved_onnx
 from tests.conftest import ROOT
 from xrt import Kind, Status, Verdict
 from xrt.core.errors import Stopped, WorkerBug
+from xrt.sources import installed
+from xrt.workers import serve
 from xrt.workers.launch import Worker
+from xrt.workers.requests import call
 
 
 @pytest.fixture
@@ -25,19 +28,19 @@ def model(tmp_path):
     ("number", "status", "verdict", "detail"),
     [
         (signal.SIGABRT, Status.CRASHED, Verdict.FAIL, "SIGABRT"),
-        (signal.SIGKILL, Status.CRASHED, Verdict.FAIL, "killed"),
+        (signal.SIGKILL, Status.CRASHED, Verdict.INCONCLUSIVE, "killed"),
         (signal.SIGSTOP, Status.TIMEOUT, Verdict.INCONCLUSIVE, "no answer"),
     ],
 )
 def test_a_worker_that_dies_or_hangs_is_a_result(check, model, monkeypatch, number, status, verdict, detail):
     send, receive = Worker._send, Worker._receive
 
-    def doomed(worker, do, arguments):
-        if worker.name == "tract" and do == "workers.serve.run":
+    def doomed(worker, request):
+        if worker.name == "tract" and request.name == "run":
             worker._process.send_signal(number)
             if number == signal.SIGSTOP:  # only this wait is cut short, so a slow machine changes nothing
                 monkeypatch.setattr(worker, "_receive", lambda _: receive(worker, 0.1))
-        send(worker, do, arguments)
+        send(worker, request)
 
     monkeypatch.setattr(Worker, "_send", doomed)
     report = check(model, diagnosis_time=0)
@@ -51,19 +54,17 @@ def test_a_worker_that_dies_or_hangs_is_a_result(check, model, monkeypatch, numb
 
 def test_a_frozen_worker_times_out_on_a_request_larger_than_its_pipe(workers):
     worker = workers.get("frozen")
-    worker.request("workers.installed.describe", 60)
+    worker.request(call(installed.describe, []))
     worker._process.send_signal(signal.SIGSTOP)
 
     with pytest.raises(Stopped, match="no answer"):
-        worker.request("workers.installed.describe", 0.1, padding="x" * 2**20)
-    assert worker.request("workers.installed.describe", 60)["python"]
+        worker.request(call(installed.describe, ["x" * 2**20]), 0.1)
+    assert worker.request(call(installed.describe, [])).python
 
 
 def test_a_slip_in_xrts_own_code_is_not_blamed_on_a_runtime(workers):
     with pytest.raises(WorkerBug, match="KeyError"):
-        workers.get("onnx").request(
-            "workers.serve.run", 60, handle=-5, calls=[{"x": np.zeros(1)}], fetches=[], carry={}
-        )
+        workers.get("onnx").request(call(serve.run, -5, [{"x": np.zeros(1)}], [], {}))
 
 
 def test_a_full_disk_is_not_blamed_on_a_runtime():
@@ -76,6 +77,7 @@ def test_a_full_disk_is_not_blamed_on_a_runtime():
             return _describe(raised)["status"]
 
     assert described(RuntimeError("variables.data; No space left on device")) == "system"
+    assert described(RuntimeError("CUDA failure 2: out of memory")) == "killed"
     assert described(RuntimeError("bad shape")) == "cannot-run"
 
 

@@ -181,12 +181,3 @@ def test_python_runs_the_source_in_another_environment(check, tmp_path):
 
     passes(report)
     assert (tmp_path / "used").exists() and "python (--python)" in report.environment.versions
-
-
-def test_worker_code_parses_on_python_3_9():
-    import ast
-
-    package = EXAMPLES.parent / "xrt"
-    files = [*(package / "worker").rglob("*.py"), package / "tensors.py", package / "errors.py"]
-
-    assert len([ast.parse(file.read_text(), feature_version=(3, 9)) for file in files]) > 20

@@ -7,8 +7,8 @@ import pytest
 import xrt
 from xrt.commands.doctor import conflicts
 from xrt.commands.doctor.examine import examine
-from xrt.commands.doctor.screen import render
 from xrt.core.environment import has_nvidia_gpu
+from xrt.render.doctor import render
 
 VARIABLE = "TF_PLUGGABLE_DEVICE_LIBRARY_PATH"
 

@@ -21,9 +21,7 @@ WITHOUT_XRT = (
 
 def run_repro(report, *arguments, index=0):
     script = Path(report.models[0].folder) / report.findings[index].repro
-    return subprocess.run(
-        [sys.executable, "-I", "-c", WITHOUT_XRT, script, *arguments, "--child"], capture_output=True
-    ).returncode
+    return subprocess.run([sys.executable, "-I", "-c", WITHOUT_XRT, script, *arguments], capture_output=True).returncode
 
 
 @pytest.fixture(scope="module")
@@ -181,6 +179,9 @@ def test_a_diagnosis_that_breaks_or_runs_out_of_time_keeps_the_verdict(check, mo
     hurried = check(EXAMPLES / "sigmoid_mlp", diagnosis_time=0, **options)
     monkeypatch.setattr("xrt.diagnose.exports.Locator", None)
 
+    with pytest.raises(TypeError):  # under test, a bug in xrt is never swallowed
+        check(EXAMPLES / "sigmoid_mlp", **options)
+    monkeypatch.delenv("XRT_RAISE_BUGS")
     broken = check(EXAMPLES / "sigmoid_mlp", **options)
 
     for report, said in ((hurried, "--diagnosis-time"), (broken, "diagnosis.log")):

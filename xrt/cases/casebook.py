@@ -20,6 +20,7 @@ from xrt.core.errors import Stopped
 from xrt.core.tensors import Array, dtype_name, is_float, is_inexact
 from xrt.core.wording import gist
 from xrt.sources.subject import Subject
+from xrt.workers.stepping import Stepper
 
 # Work is counted, not timed, so that the same model always gets the same cases. The unit is one multiply-add;
 # touching an element, judging an output element and starting an op cost about this many.
@@ -40,6 +41,8 @@ class Casework:
     notes: list[str] = field(default_factory=list)
     twins: list[Twin] = field(default_factory=list)
     rejection: str | None = None
+    # A generated case was dropped for a time-out or a kill.
+    cut_short: bool = False
 
     @property
     def cases(self) -> list[Case]:
@@ -51,9 +54,9 @@ class Casebook:
 
     def __init__(self, source: Subject, work: Casework, first_number: int) -> None:
         self._source, self.work = source, work
-        self.generator = Generator(source.inputs, work.domains, source.bench.options.seed)
+        self.generator = Generator(source.inputs, work.domains, source.session.options.seed)
         self.reference, self._steps = source.reference(), source.steps()
-        self.calls = STATE_CALLS if source.states or source.bench.options.state else 1
+        self.calls = STATE_CALLS if source.states or source.session.options.state else 1
         self.numbers = itertools.count(first_number)
         self.row_work = self.fixed_work = 0.0
         # Above 1 where the first axis is no batch but, say, a signal that must be long enough.
@@ -64,7 +67,7 @@ class Casebook:
 
     def survey(self, case: Case) -> None:
         try:
-            survey = self._steps.ask("survey", feeds=case.feeds, fetches=[port.name for port in self._source.outputs])
+            survey = self._steps.ask(Stepper.survey, case.feeds, [port.name for port in self._source.outputs])
         except Stopped:
             return  # coverage is then lower than the truth, which is safe
         self.work.coverage.add(survey)
@@ -105,8 +108,9 @@ class Casebook:
         try:
             outputs = self._source.run_case(self.reference, case, GUESS_SECONDS)
         except Stopped as stop:
+            self.work.cut_short |= stop.blameless
             if stop.status == "timeout" and (
-                self._source.bench.options.timeout <= GUESS_SECONDS or self.work.rejection == "timeout"
+                self._source.session.options.timeout <= GUESS_SECONDS or self.work.rejection == "timeout"
             ):
                 raise
             self.work.rejection = "timeout" if stop.status == "timeout" else self.work.rejection or gist(stop.message)

@@ -51,7 +51,7 @@ _THOROUGH = (
 
 def user_shapes(source: Subject) -> dict[str, tuple[int, ...]]:
     shapes = {}
-    for name, shape in source.bench.options.shape.items():
+    for name, shape in source.session.options.shape.items():
         port = require_port(name, source.inputs, "--shape", "input of the model")
         if not port.accepts(shape):
             raise UsageError(
@@ -66,7 +66,7 @@ class Planner:
     """Reads and checks the user's options and data when it is made; `run` then works through the source."""
 
     def __init__(self, source: Subject) -> None:
-        self._source, self._options = source, source.bench.options
+        self._source, self._options = source, source.session.options
         options, inputs = self._options, source.inputs
         self.shapes = user_shapes(source)
         bounds = {require_port(n, inputs, "--range", "input of the model").name: r for n, r in options.range.items()}
@@ -107,7 +107,7 @@ class Planner:
         try:
             self.work.reference[case] = self._source.run_case(self._book.reference, case)
         except Stopped as stop:
-            if stop.status == "timeout":
+            if stop.blameless:
                 raise
             remedy = self._source.remedy(stop.message)
             advice = f"To run it, {remedy}." if remedy else "Check its shapes and values."

@@ -102,7 +102,7 @@ def op(name: OpName, attr: Attrs = None, gradient: Gradient = False, **given: An
 def doctor(**given: Any) -> None:
     """Show versions, devices, providers, plugins and known conflicts."""
     from xrt.commands.doctor.examine import examine
-    from xrt.commands.doctor.screen import render
+    from xrt.render.doctor import render
 
     options, files = Options(**flags.options(given)), flags.reports(given)
     output.check_destinations(files, [])

@@ -9,7 +9,7 @@ from typing import Annotated, Any
 import typer
 
 from xrt.core.options import EVERY_FLAG, FLAGS, REPORTS, Flag, Options, parse_pairs, spelling
-from xrt.core.targets import EVERY_MODE
+from xrt.core.targets import known
 
 Command = Callable[..., None]
 _TYPES: dict[type, Any] = {bool: bool, int: int, float: float, Sequence: list[str], Mapping: list[str]}
@@ -17,7 +17,7 @@ _TYPES: dict[type, Any] = {bool: bool, int: int, float: float, Sequence: list[st
 
 def _parameter(name: str, flag: Flag, text: str) -> inspect.Parameter:
     spelt, default = spelling(name), getattr(Options, name, None)
-    text = text.format(targets=", ".join(map(str, EVERY_MODE)))
+    text = text.format(targets=", ".join(map(str, known())))
     text += " Repeatable." if flag.kind in (Sequence, Mapping) else ""
     text += f" Default {default:g}." if type(default) in (int, float) else ""
     names = f"--{spelt}/--no-{spelt}" if flag.negatable else f"--{spelt}"

@@ -13,7 +13,7 @@ from xrt.cli import commands
 from xrt.core.environment import VERSION
 from xrt.core.errors import UsageError
 from xrt.core.report import ExitCode
-from xrt.render.terminal import printable
+from xrt.core.wording import printable
 
 app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False)
 for _command in (commands.check, commands.export, commands.replay, commands.op, commands.doctor):

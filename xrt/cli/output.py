@@ -17,7 +17,8 @@ from rich.text import Text
 
 from xrt.core.errors import UsageError
 from xrt.core.report import Report
-from xrt.render.terminal import printable, render
+from xrt.core.wording import printable
+from xrt.render.terminal import render
 
 STANDARD_OUTPUT = "-"
 # When piped, a step is announced only once it has taken this long.

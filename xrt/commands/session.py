@@ -1,50 +1,58 @@
-"""The run folder, working files and workers of a command that is not a whole check."""
+"""Give a command its run folder, working files and workers, and swap the finished run in."""
 
 from __future__ import annotations
 
 import contextlib
 import shutil
 import tempfile
-from collections.abc import Collection, Iterator
-from dataclasses import dataclass
+from collections.abc import Callable, Collection, Iterator
 from pathlib import Path
 
+from xrt.core.errors import UsageError
 from xrt.core.options import Options
 from xrt.core.report import Report
-from xrt.project.pipeline import Progress, system_errors
-from xrt.sources.subject import Bench
 from xrt.storage.folder import RunFolder
 from xrt.workers.launch import Workers
 from xrt.workers.runner import Clock
+from xrt.workers.session import Session, Status
+
+Progress = Callable[[str], None]
 
 
-@dataclass
-class Session:
-    bench: Bench
-    folder: RunFolder
-
-    @property
-    def staging(self) -> Path:
-        return self.folder.staging
-
-    def finish(self, report: Report) -> Report:
-        """Write the report and the logs, and swap the run in."""
-        (self.staging / "report.json").write_text(report.to_json(), encoding="utf-8")
-        self.bench.workers.move_logs(self.staging / "logs")
-        self.folder.commit()
-        return report
+def default_folder(name: str) -> Path:
+    return Path("exports") / name
 
 
 @contextlib.contextmanager
-def session(
-    options: Options, workers: Workers, out: Path, keep: Collection[Path], progress: Progress
-) -> Iterator[Session]:
-    """`keep` are the user's files, which the run must not replace."""
-    with system_errors(), RunFolder(out, keep) as folder:
+def _system_errors() -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        which = f" ({error.filename})" if error.filename else ""
+        raise UsageError(
+            f"A file could not be written{which}: {error.strerror or error}.",
+            "Free some space, or choose other folders with --out and TMPDIR. The previous run is untouched.",
+        ) from error
+
+
+def run_in(
+    out: Path,
+    reads: Collection[Path],
+    options: Options,
+    workers: Workers,
+    progress: Progress,
+    work: Callable[[Session], Report],
+) -> Report:
+    """`reads` are the user's files, which the run must not replace."""
+    with _system_errors(), RunFolder(out, reads) as folder:
         scratch = Path(tempfile.mkdtemp(prefix="run-", dir=workers.folder))
-        bench = Bench(options, workers, scratch, progress, Clock(options.timeout))
+        session = Session(options, workers, scratch, folder.staging, out, Status(progress), Clock(options.timeout))
         try:
-            yield Session(bench, folder)
+            report = work(session)
         finally:
-            bench.release()
+            session.runners.close()
             shutil.rmtree(scratch, ignore_errors=True)
+        workers.move_logs(folder.staging / "logs")
+        (folder.staging / "report.json").write_text(report.to_json(), encoding="utf-8")
+        folder.commit()
+    return report

@@ -1,142 +1,99 @@
-"""Assemble one model's report."""
+"""Follow a command's steps as far as they get, and assemble one model's report."""
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field
 
-from xrt.core.report import (
-    Culprit,
-    Environment,
-    Finding,
-    InvariantSummary,
-    Kind,
-    ModelSummary,
-    PortSummary,
-    Report,
-    Run,
-    Severity,
-    Status,
-    Verdict,
-    encodable,
-    exit_code_of,
-    verdict_of,
-)
-from xrt.core.wording import counted, listed
+from xrt.core.errors import Stopped
+from xrt.core.findings import Notes, of_file, of_run
+from xrt.core.report import InvariantSummary, ModelSummary, PortSummary, Report, Run, Status, Verdict, encodable
+from xrt.core.wording import gist
+from xrt.formats.onnx import exporting
 from xrt.judge import invariants
-from xrt.judge.lab import Lab
-from xrt.judge.outcomes import run_record
 from xrt.judge.promises import breaches
+from xrt.judge.runs import run_record
 from xrt.judge.seek import onnx_ranges
-
-_BLAME = {
-    Culprit.EXPORT: "the export is wrong",
-    Culprit.ONNXRUNTIME: "onnxruntime is at fault",
-    Culprit.TRACT: "tract is at fault",
-    Culprit.TENSORFLOW: "TensorFlow is at fault",
-    Culprit.PLUGIN: "a plugin is at fault",
-    Culprit.MODEL: "the model is at fault",
-    Culprit.UNKNOWN: "the culprit is unknown",
-}
-_LATER = (Kind.INVARIANT, Kind.NONDETERMINISTIC, Kind.PRECISION, Kind.MENDED)
+from xrt.judge.standard import Outcome
+from xrt.judge.verdict import concluded
+from xrt.workers.session import Session
 
 
-def root_cause_first(findings: Sequence[Finding]) -> list[Finding]:
-    severities = list(Severity)
-    return sorted(findings, key=lambda f: (severities.index(f.severity), not f.inconclusive, f.kind in _LATER))
+@dataclass(frozen=True)
+class Result:
+    outcome: Outcome | None = None
+    notes: Notes = field(default_factory=Notes)
 
 
-def headline(verdict: Verdict, findings: Sequence[Finding], runs: Sequence[Run], cases: int) -> str:
-    if verdict is Verdict.FAIL:
-        culprit, message = findings[0].culprit, findings[0].message
-        return message if message.lower().removeprefix("the ").startswith(culprit) else f"{_BLAME[culprit]}. {message}"
-    if verdict is Verdict.INCONCLUSIVE:
-        if stopped := [run for run in runs if run.status in (Status.ABSENT, Status.TIMEOUT)]:
-            how = "is absent" if stopped[0].status is Status.ABSENT else "timed out"
-            return f"{stopped[0].target} {how}: {stopped[0].detail}."
-        return next(finding.message for finding in findings if finding.inconclusive)
-    if not runs:
-        return "the export is valid. It has not been run: use `xrt check` for that."
-    agree = "agree" if len(runs) > 1 else "agrees"
-    differing = [run.target for run in runs if run.agrees is False]
-    but = f", except where {listed(differing)} {'differ' if differing[1:] else 'differs'}" if differing else ""
-    return f"{listed(run.target for run in runs)} {agree} with the reference on {counted(cases, 'case')}{but}."
+def _follow(session: Session, steps: Iterable[Result], who: str) -> tuple[Result, list[Run]]:
+    """Nothing can be judged without the reference, so whatever stops that is inconclusive."""
+    result = Result()
+    try:
+        for result in steps:  # noqa: B007 (the last one is wanted)
+            pass
+    except Stopped as stop:
+        detail = f"while {session.progress.step}, {gist(stop.message)}"
+        status = {"timeout": Status.TIMEOUT, "killed": Status.CRASHED}.get(stop.status, Status.ABSENT)
+        killed = [of_run.killed(who.capitalize(), detail)] * (stop.status == "killed")
+        return Result(result.outcome, result.notes + Notes(killed, cut_short=True)), [
+            Run(target=who, status=status, detail=detail)
+        ]
+    return result, []
 
 
-def build(
-    name: str,
-    path: str,
-    folder: str,
-    findings: Sequence[Finding],
-    environment: Environment,
-    strict: bool,
-    export: str | None = None,
-    mendings: Sequence[str] = (),
-    lab: Lab | None = None,
-    runs: Sequence[Run] = (),
-) -> Report:
-    name = encodable(name)
-    runs = [*runs, *(run_record(lab, trial) for trial in lab.trials)] if lab else list(runs)
-    findings = [finding.model_copy(update={"model": name}) for finding in root_cause_first(findings)]
-    verdict = verdict_of(findings, runs, strict)
-    summary = ModelSummary(
-        name=name,
-        path=path,
-        folder=folder,
-        verdict=verdict,
-        exit_code=exit_code_of(verdict),
-        headline=headline(verdict, findings, runs, len(lab.work.cases) if lab else 0),
-        export=export,
+def report_of(session: Session, name: str, path: str, steps: Iterable[Result], who: str = "the reference") -> Report:
+    result, runs = _follow(session, steps, who)
+    outcome, notes, name = result.outcome, result.notes, encodable(name)
+    export = outcome.export if outcome else exporting.Export()
+    file = exporting.NAME if (session.staging / exporting.NAME).exists() else None
+    model = ModelSummary(name=name, path=path, folder=str(session.destination), verdict=None, exit_code=0, headline="")
+    model = model.but(export=file, properties=notes.properties, depth=notes.depth, skipped=notes.skipped)
+    runs += [run_record(outcome, trial) for trial in outcome.trials] if outcome else []
+    report = Report(
+        verdict=Verdict.INCONCLUSIVE,
+        export=file,
+        mendings=tuple(export.mendings),
+        runs=tuple(run.but(model=name) for run in runs),
+        unchecked=tuple(dict.fromkeys(notes.unchecked)),
+        models=(model.but(complete=not notes.cut_short, **(_details(outcome) if outcome else {})),),
+        environment=(outcome.session if outcome else session).environment,
     )
-    return Report(
-        verdict=verdict,
-        export=export,
-        mendings=tuple(mendings),
-        findings=tuple(findings),
-        runs=tuple(run.model_copy(update={"model": name}) for run in runs),
-        unchecked=tuple(dict.fromkeys(lab.unchecked)) if lab else (),
-        models=(summary.model_copy(update=_details(lab)) if lab else summary,),
-        environment=environment,
-    )
+    mended = [of_file.mended(*mending) for mending in export.mendings.items()]
+    return concluded(report, [*export.findings, *notes.findings, *mended], session.options.strict)
 
 
-def _details(lab: Lab) -> dict[str, object]:
-    links = lab.paired.inputs.links + lab.paired.outputs.links if lab.paired else []
-    theirs = {link.source.name: link.onnx.name for link in links}
+def _details(outcome: Outcome) -> dict[str, object]:
+    source, work, paired = outcome.source, outcome.standard.work, outcome.paired
+    theirs = {link.source.name: link.onnx.name for link in paired.links} if paired else {}
     inputs, outputs = (
-        tuple(
-            PortSummary(
-                name=port.name,
-                dtype=port.dtype,
-                shape=port.shape,
-                onnx=theirs.get(port.name),
-                domain=str(lab.work.domains[port.name]) if is_input and port.name in lab.work.domains else None,
-            )
-            for port in ports
-        )
-        for ports, is_input in ((lab.source.inputs, True), (lab.source.outputs, False))
+        [PortSummary(name=p.name, dtype=p.dtype, shape=p.shape, onnx=theirs.get(p.name)) for p in ports]
+        for ports in (source.inputs, source.outputs)
     )
     return {
-        "inputs": inputs,
+        "inputs": [
+            port.but(domain=str(work.domains[port.name])) if port.name in work.domains else port for port in inputs
+        ],
         "outputs": outputs,
-        "state": tuple(lab.paired.state) if lab.paired else (),
-        "cases": tuple(case.name for case in lab.work.cases),
-        "invariants": tuple(_standings(lab, theirs)),
-        "properties": tuple(lab.properties),
-        "coverage": lab.work.coverage.summary(lab.source.layers) if lab.work.cases else None,
-        "depth": tuple(lab.depth),
+        "state": paired.state if paired else (),
+        "cases": [case.name for case in work.cases],
+        "invariants": _standings(outcome, theirs),
+        "coverage": work.coverage.summary(source.layers) if work.cases else None,
     }
 
 
-def _standings(lab: Lab, theirs: dict[str, str]) -> list[InvariantSummary]:
-    ranges = onnx_ranges(lab) if lab.paired else {}
-    found = []
-    for invariant in lab.invariants:
+def _standings(outcome: Outcome, theirs: Mapping[str, str]) -> list[InvariantSummary]:
+    paired, found = outcome.paired, []
+    ranges = onnx_ranges(outcome.standard, paired) if paired and outcome.standard.invariants else {}
+    for invariant in outcome.standard.invariants:
         standing = "tested"
-        if any(next(breaches(lab, invariant, trial.outputs), None) for trial in lab.trials):
+        if any(next(breaches(outcome, invariant, trial.outputs), None) for trial in outcome.trials):
             standing = "violated"
-        elif lab.paired and invariant.output in theirs:
-            if invariants.is_proved(invariant, lab.paired.file.graph, theirs[invariant.output], ranges):
-                standing = "proved"
+        elif paired and invariant.output in theirs:
+            standing = (
+                "proved"
+                if invariants.is_proved(invariant, paired.file.graph, theirs[invariant.output], ranges)
+                else standing
+            )
         bounds = {"low": invariant.low, "high": invariant.high} if invariant.kind == "range" else {}
         found.append(InvariantSummary(output=invariant.output, text=str(invariant), standing=standing, **bounds))
     return found

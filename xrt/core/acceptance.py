@@ -5,6 +5,7 @@ from typing import Annotated, Required, TypedDict
 
 from pydantic import Field
 
+from xrt.core import registry
 from xrt.core.errors import UsageError
 from xrt.core.report import Culprit, Kind
 from xrt.core.validation import Text, validated
@@ -31,6 +32,6 @@ def validate(given: object, origin: str) -> None:
     if "code" not in rule and ("kind" not in rule or len(rule) < 3):
         hint = f"Give the finding's code, or its kind and one of {', '.join([*keys][3:])}."
         raise UsageError(f"{origin} would hide new faults too.", hint)
-    for key, choices in (("kind", list(Kind)), ("culprit", list(Culprit))):
+    for key, choices in (("kind", list(Kind)), ("culprit", [*dict.fromkeys([*Culprit, *registry.families()])])):
         if key in rule and rule[key] not in choices:
             raise UsageError(f"{origin} has the unknown {key} {rule[key]}.", f"Choose from: {', '.join(choices)}.")

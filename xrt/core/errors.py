@@ -16,7 +16,12 @@ class UsageError(Exception):
 
 
 class Stopped(Exception):
-    """A runtime gave no answer. `status` is cannot-run, crashed, timeout or absent."""
+    """A runtime gave no answer.
+
+    `status` is cannot-run, crashed, absent, timeout, killed (by the system, or for lack of memory), unsupported
+    (the target does not apply to this model), uncompilable (a compiler that nobody need use refuses it) or empty
+    (by design, the device takes no tensor without elements, and this case makes one).
+    """
 
     def __init__(self, status: str, message: str) -> None:
         super().__init__(status, message)
@@ -25,6 +30,11 @@ class Stopped(Exception):
 
     def __str__(self) -> str:
         return self.message
+
+    @property
+    def blameless(self) -> bool:
+        """It says nothing of the model or the runtime, so no experiment may count it as a result."""
+        return self.status in ("timeout", "killed")
 
 
 class WorkerBug(Exception):

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 from enum import IntEnum, StrEnum
-from typing import TypeVar
+from typing import Self, TypeVar
 
-from pydantic import BaseModel, ConfigDict, Field, field_validator
+from pydantic import BaseModel, ConfigDict, Field, JsonValue, field_validator
 
 SCHEMA = 1
 T = TypeVar("T")
@@ -52,9 +52,12 @@ class Kind(StrEnum):
     NO_SIGNAL = "no-signal"
     PRECONDITION = "precondition"
     MENDED = "mended"
+    UNEXPLAINED = "unexplained"
 
 
 class Culprit(StrEnum):
+    """Any runtime's family can be one too."""
+
     EXPORT = "export"
     ONNXRUNTIME = "onnxruntime"
     TRACT = "tract"
@@ -62,6 +65,14 @@ class Culprit(StrEnum):
     PLUGIN = "plugin"
     MODEL = "model"
     UNKNOWN = "unknown"
+
+    @classmethod
+    def _missing_(cls, value: object) -> Culprit | None:
+        if not isinstance(value, str) or not value:
+            return None
+        member = str.__new__(cls, value)
+        member._name_, member._value_ = value.upper(), value
+        return cls._value2member_map_.setdefault(value, member)  # type: ignore[return-value]
 
 
 class Status(StrEnum):
@@ -84,11 +95,15 @@ class Record(BaseModel):
     # Without "strings", infinity would be written as null.
     model_config = ConfigDict(frozen=True, ser_json_inf_nan="strings", populate_by_name=True, serialize_by_alias=True)
 
+    def but(self, **fields: object) -> Self:
+        return self.model_validate({**dict(self), **fields})
+
 
 class Finding(Record):
     model: str = ""
     severity: Severity
     kind: Kind
+    code: str | None = Field(default=None, description="A stable name for its exact sort. Match on it, not on message.")
     culprit: Culprit
     targets: tuple[str, ...] = ()
     layer: str | None = None
@@ -103,6 +118,10 @@ class Finding(Record):
     next: str | None = Field(default=None, description="What to do about it.")
     inconclusive: bool = Field(default=False, description="Whether it keeps the verdict from being a pass.")
     accepted: str | None = Field(default=None, description="The user's reason for accepting it, which made it a note.")
+    evidence: dict[str, JsonValue] = Field(default={}, description="The values that the message was made from.")
+
+    def __hash__(self) -> int:
+        return hash((self.code, self.message, self.targets))
 
 
 class Comparison(Record):
@@ -139,6 +158,7 @@ class Run(Record):
     status: Status
     agrees: bool | None = None
     detail: str | None = Field(default=None, description="Why it did not run, or the set-up that it needed.")
+    notice: str | None = Field(default=None, description="What a user must know of that set-up.")
     placement: Placement | None = None
     outputs: tuple[Comparison, ...] = ()
 
@@ -196,6 +216,8 @@ class ModelSummary(Record):
     coverage: CoverageSummary | None = None
     depth: tuple[DepthPoint, ...] = ()
     cached: bool = False
+    skipped: tuple[str, ...] = Field(default=(), description="Default targets that cannot take this model.")
+    complete: bool = Field(default=True, description="False if a time limit, a kill or a crash cut some step short.")
 
 
 class Environment(Record):

@@ -1,72 +1,132 @@
-"""Targets: a runtime, a mode and a device, written RUNTIME[:MODE][@DEVICE]."""
+"""Targets: a runtime, a mode and a device, written RUNTIME[:MODE][@DEVICE], and the environment that each runs in."""
 
 from __future__ import annotations
 
+import dataclasses
 import difflib
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from xrt.core import registry
 from xrt.core.errors import UsageError
+from xrt.core.extension import SOURCE, Format, Runtime
+from xrt.core.installation import Plugin
 from xrt.core.report import Culprit
 
-MODES = {"tf": ("graph", "eager", "xla", "predict"), "ort": ("", "noopt"), "tract": ("",)}
-CULPRITS = {"tf": Culprit.TENSORFLOW, "ort": Culprit.ONNXRUNTIME, "tract": Culprit.TRACT}
-PROVIDERS = """
-    cpu cuda tensorrt nvtensorrtrtx coreml dml rocm migraphx openvino dnnl qnn xnnpack nnapi webgpu vitisai acl cann
-""".split()
-_LONG_NAMES = {"tensorflow": "tf", "onnxruntime": "ort"}
-_SPELLING = re.compile(r"([a-z]+)(?::([a-z]+))?(?:@([A-Za-z_]\w*(?::\d+)?))?")
+_SPELLING = re.compile(rf"({registry.NAME})(?::({registry.NAME}))?(?:@([A-Za-z_]\w*(?::\d+)?))?")
+
+
+@dataclass(frozen=True)
+class Env:
+    """What cannot change within a process. Targets of one runtime and one environment share a worker."""
+
+    python: str | None = None
+    variables: tuple[tuple[str, str], ...] = ()
+    plugins: tuple[Plugin, ...] = ()
 
 
 @dataclass(frozen=True)
 class Target:
-    runtime: str
+    name: str
     mode: str = ""
     device: str | None = None
+    env: Env = dataclasses.field(default_factory=Env)
+
+    @classmethod
+    def of(cls, runtime: Runtime, mode: str | None = None, device: str | None = None) -> Target:
+        env = Env(runtime.python, tuple(runtime.variables.items()))
+        return cls(runtime.name, runtime.modes[0].name if mode is None else mode, device, env)
 
     def __str__(self) -> str:
-        return self.runtime + (f":{self.mode}" if self.mode else "") + (f"@{self.device}" if self.device else "")
+        return self.name + (f":{self.mode}" if self.mode else "") + (f"@{self.device}" if self.device else "")
+
+    @property
+    def runtime(self) -> Runtime:
+        return registry.installed().runtimes[self.name]
+
+    @property
+    def format(self) -> Format:
+        return registry.installed().formats[self.runtime.format]
+
+    @property
+    def family(self) -> str:
+        return self.runtime.family
 
     @property
     def reads_onnx(self) -> bool:
-        return self.runtime != "tf"
+        return self.runtime.format != SOURCE
 
     @property
     def culprit(self) -> Culprit:
-        return CULPRITS[self.runtime]
+        """Who answers for its faults. With another family's converter on the way, that could be either."""
+        return Culprit(self.family) if self.format.family in (None, self.family) else Culprit.UNKNOWN
+
+    def in_mode(self, mode: str | None) -> Target:
+        return self if mode is None else dataclasses.replace(self, mode=mode)
+
+    def under(self, *plugins: Plugin) -> Target:
+        return dataclasses.replace(self, env=dataclasses.replace(self.env, plugins=plugins))
+
+    def on_cpu(self) -> Target:
+        return dataclasses.replace(self.under(), device=None)
+
+    def plain(self) -> Target:
+        """The same runtime with as little as possible between the graph and its kernels."""
+        return self.on_cpu().in_mode(self.runtime.plain_mode)
 
 
-TF_GRAPH, ORT, ORT_NOOPT, TRACT = Target("tf", "graph"), Target("ort"), Target("ort", "noopt"), Target("tract")
-DEFAULTS = (TF_GRAPH, ORT, TRACT)
-EVERY_MODE = tuple(Target(runtime, mode) for runtime, modes in MODES.items() for mode in modes)
+def known() -> list[Target]:
+    return [Target.of(runtime, mode.name) for runtime in registry.runtimes() for mode in runtime.modes if mode.listed]
+
+
+def defaults() -> list[Target]:
+    return [Target.of(runtime) for runtime in registry.runtimes() if runtime.default]
+
+
+def of_source(mode: str | None = None) -> Target:
+    """The runtime that runs the source itself."""
+    return Target.of(next(runtime for runtime in registry.runtimes() if runtime.format == SOURCE), mode)
+
+
+def stand_in() -> Target:
+    """The plain way to run an ONNX file. It is the reference for one that has no source, and a suspect like any."""
+    return Target.of(next(runtime for runtime in registry.runtimes() if runtime.kernels)).plain()
 
 
 def parse_target(text: str) -> Target:
-    known = [str(target) for target in EVERY_MODE]
     match = _SPELLING.fullmatch(text.strip())
-    runtime = _LONG_NAMES.get(match[1], match[1]) if match else ""
-    if not match or runtime not in MODES or (match[2] and match[2] not in MODES[runtime]):
-        near = difflib.get_close_matches(text, known, 1)
-        raise UsageError(
-            f"--on {text} is no target." + (f" Did you mean {near[0]}?" if near else ""),
-            f"Choose from {', '.join(known)} and all; add a device as in tf:graph@GPU:0 or ort@cuda.",
-        )
-    return Target(runtime, match[2] or MODES[runtime][0], _device(runtime, match[3], text) if match[3] else None)
+    name, mode, device = match.groups() if match else ("", None, None)
+    runtimes = registry.runtimes()
+    runtime = next((r for r in runtimes if r.name == name), None) or next(
+        (r for r in runtimes if r.family == name), None
+    )
+    if runtime and (not mode or Target.of(runtime, mode) in known()):
+        return Target.of(runtime, mode, _device(runtime, device, text) if device else None)
+    if not runtime and (reason := registry.installed().broken.get(name)):
+        raise UsageError(f"--on {text}: {reason}.", "Mend or reinstall the package that adds it.")
+    names = [str(target) for target in known()]
+    near = difflib.get_close_matches(text, names, 1)
+    raise UsageError(
+        f"--on {text} is no target." + (f" Did you mean {near[0]}?" if near else ""),
+        f"Choose from {', '.join(names)} and all; add a device after @, which `xrt doctor` lists.",
+    )
 
 
-def _device(runtime: str, device: str, text: str) -> str | None:
-    kind, colon, index = device.partition(":")
+def _device(runtime: Runtime, device: str, text: str) -> str | None:
+    kind, _, index = device.partition(":")
     if kind.lower() == "cpu":
         return None
-    if runtime == "tf":
-        return f"{kind.upper()}:{index or 0}"
-    if runtime == "tract":
-        raise UsageError(f"--on {text}: xrt runs tract on the CPU only.", "Use --on tract.")
-    provider = kind.lower().removesuffix("executionprovider")
-    if provider not in PROVIDERS:
-        raise UsageError(f"--on {text}: onnxruntime has no provider {kind}.", f"Choose from {', '.join(PROVIDERS)}.")
-    return provider + colon + index
+    if runtime.devices is None and runtime.default:
+        raise UsageError(f"--on {text}: xrt runs {runtime.title} on the CPU only.", f"Use --on {runtime.name}.")
+    try:
+        return runtime.devices.spell(kind, index) if runtime.devices else device
+    except ValueError as error:
+        raise UsageError(f"--on {text}: {error.args[0]}", *error.args[1:2]) from error
+
+
+def onnx_choices() -> str:
+    return " or ".join(target.name for target in defaults() if target.reads_onnx)
 
 
 @dataclass(frozen=True)
@@ -75,19 +135,25 @@ class Roster:
 
     named: tuple[Target, ...]
     implied: tuple[Target, ...]
-    # Whether accelerators and plugins that are present join in.
+    # Whether accelerators and plugins that are present join in, and whether in every mode.
     explore: bool
+    every: bool = False
+    # The modes of the source's own runtime that apply, if not all.
+    modes: tuple[str, ...] | None = None
 
     @classmethod
     def of(cls, on: Sequence[str], source_is_onnx: bool) -> Roster:
         named = tuple(dict.fromkeys(parse_target(text) for text in on if text != "all"))
         if source_is_onnx and (wrong := [target for target in named if not target.reads_onnx]):
             raise UsageError(
-                f"--on {wrong[0]} needs a TensorFlow model, and this is an ONNX file.", "Use ort or tract."
+                f"--on {wrong[0]} needs a TensorFlow model, and this is an ONNX file.", f"Use {onnx_choices()}."
             )
-        implied = EVERY_MODE if "all" in on else () if named else DEFAULTS
-        implied = tuple(t for t in implied if t not in named and (t.reads_onnx or not source_is_onnx))
-        return cls(named, implied, explore=not named or "all" in on)
+        every = "all" in on
+        implied = [t for t in (known() if every else () if named else defaults()) if t not in named]
+        return cls(named, tuple(t for t in implied if t.reads_onnx or not source_is_onnx), every or not named, every)
+
+    def takes(self, target: Target) -> bool:
+        return self.modes is None or target.mode in self.modes
 
     @property
     def targets(self) -> tuple[Target, ...]:

@@ -5,12 +5,14 @@ from __future__ import annotations
 import re
 from collections.abc import Iterable
 
-_NOISE = re.compile(
-    r"\[ONNXRuntimeError\] : \d+ : \w+ : "
-    r"|\S*/onnxruntime/core/\S+:\d+ (?:[\w:<>*&, ]+\(.*?\)(?: const)?(?: \[with .*?\])? )?"
-    r"|\{\{function_node \S+\}\} ?|\[\[.*?\]\]+|\[Op:\S+\]|\x1b\[\d+m|Load model from \S+ failed:"
-)
+_NOISE = re.compile(r"\{\{function_node \S+\}\} ?|\[\[.*?\]\]+|\[Op:\S+\]|\x1b\[\d+m")
 _GIST_LENGTH = 320
+_CONTROL = re.compile(r"[\x00-\x1f\x7f-\x9f\u2028\u2029\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
+
+
+def printable(text: str) -> str:
+    """Names come from the model, and must not be able to move the cursor or recolour the terminal."""
+    return _CONTROL.sub(lambda match: match[0].encode("unicode_escape").decode(), text)
 
 
 def gist(message: str) -> str:
@@ -50,3 +52,7 @@ def number(value: float | str | None, beside: float | str | None = None) -> str:
         if not isinstance(beside, float) or f"{value:.{digits - 1}g}" != f"{beside:.{digits - 1}g}":
             break
     return f"{value:.{digits}g}"
+
+
+def sentence(text: str) -> str:
+    return f"{text[:1].upper()}{text[1:]}."

@@ -7,9 +7,9 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 
 from xrt.core.tensors import Array, Tensors
+from xrt.diagnose.edits import Clues, Edit, hypotheses
 from xrt.diagnose.locate import Locator, Region
 from xrt.formats.onnx.cut import cut
-from xrt.formats.onnx.edits import Clues, Edit, hypotheses
 from xrt.formats.onnx.model import OnnxModel
 from xrt.graphs.align import Taps
 from xrt.graphs.graph import IDENTITIES, REARRANGEMENTS, Graph, Node

@@ -3,33 +3,31 @@
 from __future__ import annotations
 
 import dataclasses
-import itertools
 from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
 
-import numpy as np
-
-from xrt.core.cases import Case, by_call, output_of
-from xrt.core.errors import Stopped
-from xrt.core.report import Culprit, DepthPoint, Finding, Kind, Severity
-from xrt.core.targets import ORT_NOOPT, TRACT
-from xrt.core.tensors import Tensors
-from xrt.core.wording import listed
-from xrt.diagnose import repro
+from xrt.core import targets
+from xrt.core.cases import Case
+from xrt.core.findings import Notes, of_file, of_run
+from xrt.core.report import Culprit, DepthPoint, Finding
+from xrt.core.tensors import Array, Tensors
+from xrt.core.wording import counted, listed
+from xrt.diagnose import cure, repro
 from xrt.diagnose.cause import Excerpt, excerpt, find_cause
+from xrt.diagnose.edits import Edit, lost_activations
 from xrt.diagnose.locate import Locator, Region
 from xrt.diagnose.taps import opened, step, tap_flat
-from xrt.diagnose.trail import layer_of, place, trail
-from xrt.diagnose.witnesses import REFERENCE, Hearing
-from xrt.formats.onnx.edits import Edit
-from xrt.formats.onnx.model import OnnxModel
+from xrt.diagnose.trail import Place, layer_of, place, trail
+from xrt.diagnose.whole import wrong_outputs
+from xrt.diagnose.witnesses import REFERENCE, Hearing, Ruling, runtimes_beside
 from xrt.formats.onnx.unroll import origin
 from xrt.formats.paired import Paired
 from xrt.graphs.align import Aligner, Taps
 from xrt.graphs.graph import IDENTITIES, REARRANGEMENTS, Node
-from xrt.judge.lab import Lab
-from xrt.judge.oracle import Outputs
-from xrt.judge.weighing import weight_layer
-from xrt.sources.subject import OnnxFile
+from xrt.judge.standard import Outcome
+from xrt.judge.weights import WeightReport
+from xrt.sources.subject import OnnxFile, Subject
+from xrt.workers.stepping import Engine
 
 MAX_FAULTS = 5
 # Aligning a mended run a second time only serves the depth chart, so it is skipped for runs larger than this.
@@ -37,144 +35,158 @@ CHART_ELEMENTS = 5_000_000
 MAX_NAMED_NODES = 3
 
 
-def _finding(message: str, kind: Kind = Kind.MISMATCH, **details: object) -> Finding:
-    fields = {"severity": Severity.ERROR, "kind": kind, "culprit": Culprit.EXPORT, "message": message, **details}
-    return Finding.model_validate(fields)
+@dataclass(frozen=True)
+class _Fault:
+    """`finding` says what the edit suggests, and `plain` only which nodes differ."""
+
+    finding: Finding
+    plain: Finding
+    edit: Edit | None
 
 
-def _wrong(lab: Lab, case: Case, outputs: Outputs) -> list[str]:
-    oracle = lab.oracle_in(lab.unit)
-    return [key for key, found in oracle.compare(case, outputs, 2).items() if not found.agrees]
-
-
-def state_fault(lab: Lab, case: Case, outputs: Outputs) -> Finding | None:
-    """Right on the first call and wrong after it."""
-    wrong = _wrong(lab, case, outputs)
-    if len(case.calls) == 1 or any(key == output_of(key) for key in wrong):
-        return None
-    source, names = lab.source, [port.name for port in lab.source.outputs]
-    with source.reference() as runner:
-        forgetful = by_call(runner.once(feeds, names) for feeds in case.calls)
-    dropped = lab.oracle.alike(case, outputs, forgetful)
-    variables = listed((state["input"].removesuffix(":0") for state in source.states), 3) or "its state"
-    verb = "drops the updates to" if dropped else "does not carry"
-    return _finding(
-        f"The export {verb} {variables}, so every call after the first is wrong.",
-        Kind.STATE,
-        layer=weight_layer(source, source.states[0]["input"]) if source.states else None,
-        ops=tuple(dict.fromkeys(state["writer"] for state in source.states)),
-        why="resetting the source before each call reproduces the ONNX outputs" if dropped else None,
-        next="export the state as inputs and outputs, and name them with --state OUTPUT=INPUT",
-    )
-
-
-def swapped_ports(lab: Lab, paired: Paired, case: Case, outputs: Outputs, **engine: object) -> Finding | None:
-    def fits(results: Outputs) -> bool:
-        return not _wrong(lab, case, results)
-
-    ports, fetches = lab.source.outputs, [link.onnx.name for link in paired.outputs.links]
-    for a, b in itertools.combinations([port.name for port in ports if port.name in outputs][:16], 2):
-        if outputs[a].shape == outputs[b].shape and fits({**outputs, a: outputs[b], b: outputs[a]}):
-            return _swap_finding(paired, "outputs", a, b)
-    for a, b in itertools.combinations(list(case.feeds)[:8], 2):
-        if (case.feeds[a].shape, case.feeds[a].dtype) == (case.feeds[b].shape, case.feeds[b].dtype):
-            feeds = paired.feeds({**case.feeds, a: case.feeds[b], b: case.feeds[a]})
-            readers = [
-                paired.file.graph.consumers.get(k.onnx.name, []) for k in paired.inputs.links if k.source.name in (a, b)
-            ]
-            # Two inputs that meet in one node are that node's operands, which is the sharper thing to say.
-            if len({id(node) for nodes in readers for node in nodes}) > 1:
-                try:
-                    if fits(paired.results(step(paired.file, paired.file.model, feeds, fetches, **engine))):
-                        return _swap_finding(paired, "inputs", a, b)
-                except Stopped:
-                    continue
-    return None
-
-
-def _swap_finding(paired: Paired, side: str, a: str, b: str) -> Finding:
-    graph = paired.file.graph
-    theirs = [link.onnx.name for link in getattr(paired, side).links if link.source.name in (a, b)]
-    nodes = (
-        [graph.producer[name] for name in theirs]
-        if side == "outputs"
-        else [n for name in theirs for n in graph.consumers.get(name, ())]
-    )
-    return _finding(
-        f"The {side} {a} and {b} are swapped.",
-        nodes=tuple(node.name for node in nodes),
-        ops=tuple(dict.fromkeys(node.op for node in nodes)),
-        why="swapping them back restores agreement",
-    )
-
-
-def _weights_explain(lab: Lab, paired: Paired, case: Case, model: OnnxModel, feeds: Tensors, **engine: object) -> bool:
-    """Whether putting back the weights that are known to be wrong leaves nothing to explain."""
-    differences = lab.weights.differences if lab.weights and not lab.unit else ()
-    mended = {
-        d.file: d.mended.astype(model.weight(d.file).dtype)
-        for d in differences
-        if d.certain and d.mended is not None and d.file in model.graph.constants
-    }
-    if not mended:
-        return False
-    fetches = [link.onnx.name for link in paired.outputs.links]
-    return not _wrong(lab, case, paired.results(step(paired.file, model, {**feeds, **mended}, fetches, **engine)))
-
-
-def export_faults(lab: Lab, paired: Paired, case: Case, **engine: object) -> Iterator[Finding]:
+class _Search:
     """Each fault is mended or bridged before the next is looked for, so that errors do not cascade."""
-    lab.bench.progress("aligning the ONNX tensors with the source's")
-    source, oracle = lab.source, lab.oracle_in(lab.unit)
-    source_feeds = {**{state["input"]: state["initial"] for state in source.states}, **case.feeds}
-    aligner = Aligner(tap_flat(source, source_feeds, oracle))
-    feeds = paired.feeds(case.feeds)
-    model, fetches = opened(paired.file, feeds).model, [link.onnx.name for link in paired.outputs.links]
-    mended = {d.file: d.mended for d in lab.weights.differences if d.mended is not None} if lab.weights else {}
-    only_weights = _weights_explain(lab, paired, case, model, feeds, **engine)
-    first, seen = None, set()
-    faulty: list[str | None] = []
-    for _ in range(MAX_FAULTS + 1):
-        wrong = _wrong(lab, case, paired.results(step(paired.file, model, feeds, fetches, **engine)))
-        if not wrong or len(faulty) == MAX_FAULTS:
-            break
-        lab.bench.progress("locating the fault")
-        locator = Locator(paired, aligner, model, feeds, **engine)
-        first = first or locator
-        region = locator.region(wrong)
-        if origin(region.tensor) in seen:
-            break  # the same fault, on a later pass of a loop
-        seen.add(origin(region.tensor))
-        lab.bench.progress("testing causes")
-        edit = find_cause(locator, region, source, aligner.source, mended) if region.nodes else None
-        # A fault near the size of rounding fades in and out, and seems to start again at innocent nodes.
-        if not only_weights or any(name in mended for node in region.nodes for name in node.inputs):
-            finding = _describe(lab, paired, case, locator, region, edit, aligner.source)
-            faulty.append(finding.layer)
-            yield finding
-        if edit:
-            model = edit.applied(model)
-        else:
-            feeds = {**feeds, region.tensor: region.value}
-    if first and not lab.depth:
-        small = sum(value.size for value in first.taps.values.values()) <= CHART_ELEMENTS
-        lab.depth = _depth(
-            lab, first, Locator(paired, aligner, model, feeds, **engine) if small else first, aligner.source, faulty
+
+    def __init__(self, outcome: Outcome, paired: Paired, case: Case, engine: Engine) -> None:
+        self._outcome, self._paired, self._case, self._engine = outcome, paired, case, engine
+        source, oracle = outcome.source, outcome.standard.oracle.in_unit(paired.unit)
+        self._aligner = Aligner(tap_flat(source, source.first_feeds(case), oracle))
+        self._feeds = paired.feeds(case.feeds)
+        self._model = opened(paired.file, self._feeds).model
+        self._differences = outcome.weights.differences if outcome.weights else []
+        self._mended = {d.file: d.mended for d in self._differences if d.mended is not None}
+        self._first: Locator | None = None
+        # Whether the case agrees, now that every fault is mended or bridged.
+        self.complete = False
+
+    def _wrong(self, more: Tensors) -> list[str]:
+        results = step(self._paired.file, self._model, {**self._feeds, **more}, self._paired.fetches, self._engine)
+        return wrong_outputs(self._outcome.standard, self._paired, self._case, self._paired.results(results))
+
+    def _locator(self) -> Locator:
+        return Locator(self._paired, self._aligner, self._model, self._feeds, self._engine)
+
+    def _weights_explain(self) -> bool:
+        """Whether putting back the weights that are known to be wrong leaves nothing to explain."""
+        known = (
+            {d.file for d in self._differences if d.certain} & self._mended.keys() & self._model.graph.constants.keys()
+        )
+        mended = {name: self._mended[name].astype(self._model.weight(name).dtype) for name in known}
+        return bool(mended) and not self._paired.unit and not self._wrong(mended)
+
+    def _edit(self, locator: Locator, region: Region) -> Edit | None:
+        self._outcome.session.progress("testing causes")
+        taps, maker = self._aligner.source, locator.graph.producer.get(region.tensor)
+        if not _is_lost(region):
+            return find_cause(locator, region, self._outcome.source, taps, self._mended)
+        ops = [node.op for node in region.source_nodes if node.op not in IDENTITIES]
+        for edit in lost_activations(maker, region.tensor, ops) if maker and len(ops) == 1 else ():
+            results = locator.run(edit.applied(self._model), self._feeds, [region.tensor])
+            if results and taps.score(region.source_tensor, results[region.tensor], region.value) <= 1:
+                return edit
+        return find_cause(locator, region, self._outcome.source, taps, self._mended) if region.nodes else None
+
+    def faults(self) -> Iterator[_Fault]:
+        only_weights, seen = self._weights_explain(), set[str]()
+        while (wrong := self._wrong({})) and len(seen) < MAX_FAULTS:
+            self._outcome.session.progress("locating the fault")
+            locator = self._locator()
+            self._first = self._first or locator
+            region = locator.region(wrong)
+            if origin(region.tensor) in seen:
+                return  # the same fault, on a later pass of a loop
+            seen.add(origin(region.tensor))
+            edit = self._edit(locator, region)
+            # A fault near the size of rounding fades in and out, and seems to start again at innocent nodes.
+            if not only_weights or any(name in self._mended for node in region.nodes for name in node.inputs):
+                yield self._described(locator, region, edit)
+            if edit:
+                self._model = edit.applied(self._model)
+            else:
+                self._feeds = {**self._feeds, region.tensor: region.value}
+        self.complete = not wrong
+
+    def _described(self, locator: Locator, region: Region, edit: Edit | None) -> _Fault:
+        outcome, taps, lost = self._outcome, self._aligner.source, _is_lost(region)
+        nodes = _suspects(locator, region, None if lost else edit)
+        at = _place(outcome.source, taps, region, nodes)
+        plain = finding = _difference(outcome.source, region, nodes, at)
+        if edit and not lost:
+            finding = of_file.wrong_node(at.text, nodes[0].op, edit.fault, bool(edit.weight))
+        outside = edit is not None and not lost and all(node.name != edit.node for node in region.nodes)
+        part = excerpt(locator, region, wide=outside)
+        if not lost and (
+            other := _second_opinion(outcome, self._paired.file.over(part.model), part, region, taps, at, edit)
+        ):
+            plain, finding, edit = other, other, None
+        part, value = _one_row(locator, part, region, None if lost else edit, taps)
+        allowed = taps.allowed(region.source_tensor, value)
+        script = repro.for_onnx(
+            outcome.standard, at.of(plain), targets.stand_in(), part, value, allowed, self._paired, self._case
+        )
+        return _Fault(at.of(finding).but(repro=script), at.of(plain).but(repro=script), edit)
+
+    def depth(self, faulty: Sequence[str | None]) -> list[DepthPoint]:
+        if self._first is None:
+            return []
+        small = sum(value.size for value in self._first.taps.values.values()) <= CHART_ELEMENTS
+        return _depth(
+            self._outcome.source, self._first, self._locator() if small else self._first, self._aligner.source, faulty
         )
 
 
-def _depth(lab: Lab, before: Locator, after: Locator, taps: Taps, faulty: Sequence[str | None]) -> list[DepthPoint]:
+def export_faults(outcome: Outcome, paired: Paired, case: Case, engine: Engine) -> Iterator[Notes]:
+    outcome.session.progress("aligning the ONNX tensors with the source's")
+    search, faults, findings = _Search(outcome, paired, case, engine), [], None
+    try:
+        for fault in search.faults():
+            faults.append(fault)
+        findings = _with_cures(outcome, paired, case, engine, faults, search.complete)
+    finally:  # running out of time keeps what is known
+        yield Notes(findings or [fault.plain for fault in faults])
+    yield Notes(depth=search.depth([fault.finding.layer for fault in faults]))
+
+
+def _with_cures(
+    outcome: Outcome, paired: Paired, case: Case, engine: Engine, faults: Sequence[_Fault], complete: bool
+) -> list[Finding]:
+    """The edits are put to the whole file together. Those that fail on another case were a coincidence of this one."""
+    edits, model = [fault.edit for fault in faults if fault.edit], paired.file.model
+    if not complete or len(edits) < len(faults) or not edits:
+        return [cure.Cure(case.name).stated(f.finding, f.edit.remedy) if f.edit else f.finding for f in faults]
+    for edit in edits:
+        model = edit.applied(model)
+    found = cure.by_editing(outcome.standard, paired.over(model), case, engine)
+    if not found.whole:
+        return [found.stated(fault.plain, edit.remedy) for fault, edit in zip(faults, edits)]
+    found = dataclasses.replace(found, file=repro.keep_cured(outcome.session, model))
+    others = f", with {counted(len(edits) - 1, 'other edit')}," * (len(edits) > 1)
+    stated = [found.stated(fault.finding, edit.remedy + others) for fault, edit in zip(faults, edits)]
+    return [f.but(why=f"{f.why}{_weights_match(outcome.weights) * (not e.weight)}") for f, e in zip(stated, edits)]
+
+
+def _weights_match(report: WeightReport | None) -> str:
+    intact = report and not report.unmatched and all(d.kind == "scaled" for d in report.differences)
+    return f"; all {len(report.matched)} weights match" if report and intact and len(report.matched) > 1 else ""
+
+
+def _is_lost(region: Region) -> bool:
+    return all(node.op in IDENTITIES for node in region.nodes)
+
+
+def _depth(
+    source: Subject, before: Locator, after: Locator, taps: Taps, faulty: Sequence[str | None]
+) -> list[DepthPoint]:
     """The mended run shows which tensors are pairs; the scores are those of the file as it is."""
     scores: dict[str, float] = {}
-    matches = {**after.matches, **before.matches}
-    for node in before.graph.nodes:
-        for name in node.outputs:
-            for match in matches.get(name, ())[:1] if name in before.matches else matches.get(name, ())[-1:]:
-                maker = taps.graph.producer.get(match.source)
-                if maker and name in before.taps.values and (layer := layer_of(lab.source, maker)):
-                    value = match.layout(taps.values[match.source])
-                    scores[layer] = taps.score(match.source, before.taps.values[name], value)
-    scores.update({layer: float("inf") for layer in faulty if layer and scores.get(layer, 0) <= 1})
+    for name in (name for node in before.graph.nodes for name in node.outputs if name in before.taps.values):
+        for match in before.matches.get(name, ())[:1] or after.matches.get(name, ())[-1:]:
+            maker = taps.graph.producer.get(match.source)
+            if maker and (layer := layer_of(source, maker)):
+                scores[layer] = taps.score(
+                    match.source, before.taps.values[name], match.layout(taps.values[match.source])
+                )
+    scores.update({layer: float("inf") for layer in filter(None, faulty) if scores.get(layer, 0) <= 1})
     return [DepthPoint(layer=layer, score=score, faulty=layer in faulty) for layer, score in scores.items()]
 
 
@@ -190,92 +202,60 @@ def _suspects(locator: Locator, region: Region, edit: Edit | None) -> list[Node]
     return arithmetic if arithmetic and len(working) > MAX_NAMED_NODES else working
 
 
-def _describe(
-    lab: Lab, paired: Paired, case: Case, locator: Locator, region: Region, edit: Edit | None, taps: Taps
-) -> Finding:
-    source, nodes = lab.source, _suspects(locator, region, edit)
-    ours = [node for node in region.source_nodes if node.op not in IDENTITIES]
-    lost = not any(node.op not in IDENTITIES for node in region.nodes)
+def _working(nodes: Sequence[Node]) -> list[Node]:
+    return [node for node in nodes if node.op not in IDENTITIES]
+
+
+def _place(source: Subject, taps: Taps, region: Region, nodes: Sequence[Node]) -> Place:
+    ours, maker = _working(region.source_nodes), taps.graph.source_of(region.source_tensor)
     layers = [layer for node in ours if (layer := layer_of(source, node))]
-    named = source.layers.of(origin(nodes[0].name)) if nodes else None
-    maker = taps.graph.source_of(region.source_tensor)
-    layer = (
-        named if named in layers and not lost else layers[0] if layers else layer_of(source, maker) if maker else None
+    named = layer_of(source, nodes[0]) if nodes and not _is_lost(region) else None
+    layer = named if named in layers else layers[0] if layers else layer_of(source, maker) if maker else None
+    names, ops = (origin(node.name) for node in nodes), (node.op for node in (*ours, *nodes))
+    where = trail(source, taps.graph, next(iter(ours), maker), layer)
+    return Place(layer, (*dict.fromkeys(names),), (*dict.fromkeys(ops),), where, place(layer, ours or nodes))
+
+
+def _difference(source: Subject, region: Region, nodes: Sequence[Node], at: Place) -> Finding:
+    ours = _working(region.source_nodes)
+    ops, layers = [node.op for node in ours], [*dict.fromkeys(filter(None, (layer_of(source, node) for node in ours)))]
+    if not _is_lost(region):
+        return of_file.wrong_region(at.text, [node.op for node in nodes], ops)
+    if not ours:
+        return of_file.misplaced_values(origin(region.tensor))
+    finding = of_file.lost_layers(layers) if len(layers) > 1 else of_file.lost_ops(at.text, ops)
+    return finding.but(why=f"{origin(region.tensor)} holds the source's values from before its {listed(ops, 5)}")
+
+
+def _ruling(outcome: Outcome, hearing: Hearing, value: Array, edited: bool) -> Ruling:
+    """The plain kernels differ from the source here. Either the file is wrong, or they are."""
+    own = targets.stand_in()
+    if hearing.result(own) is None or hearing.same(hearing.result(own), value):
+        return Ruling(Culprit.EXPORT)
+    if right := hearing.giving(value, own):
+        return hearing.rule(own, right[0], sourced=True)
+    heard = any(hearing.result(witness) is not None for witness in (*runtimes_beside(outcome, own), REFERENCE))
+    return Ruling(Culprit.EXPORT if heard or edited else Culprit.UNKNOWN)
+
+
+def _second_opinion(
+    outcome: Outcome, file: OnnxFile, part: Excerpt, region: Region, taps: Taps, at: Place, edit: Edit | None
+) -> Finding | None:
+    """A finding against someone else, if the file is not shown to be wrong. An edit can cure a wrong kernel too."""
+    hearing = Hearing(outcome, file, part.feeds, lambda a, b: taps.score(region.source_tensor, a, b) <= 1)
+    ruling, name = _ruling(outcome, hearing, region.value, edit is not None), targets.stand_in().runtime.title
+    nodes = _working(part.model.graph.nodes)
+    if ruling.culprit is Culprit.EXPORT:
+        return None
+    if ruling.wrong is None:
+        return of_run.file_or_runtime(name, [node.op for node in nodes]).but(why=ruling.why)
+    finding = of_run.kernel_differs_from_source(
+        name, [node.op for node in nodes], place(at.layer, nodes), ruling.culprit
     )
-    where, ops = place(layer, ours or nodes), listed((node.op for node in ours), 5)
-    why = None
-    if edit:
-        message = f"In {where}, {nodes[0].op} {edit.fault}."
-        why = f"{edit.remedy} restores agreement"
-    elif lost and len(set(layers)) > 1:
-        message = f"What the layers {listed(layers, 4)} compute is missing."
-        why = f"putting their result into {origin(region.tensor)} restores agreement"
-    elif lost and ours:
-        message = f"{where[0].upper()}{where[1:]} lost its {ops}."
-        why = f"applying the source's {ops} to {origin(region.tensor)} restores agreement"
-    elif lost:
-        message = f"{origin(region.tensor)} has the right values in the wrong shape, order or place."
-    else:
-        theirs = listed((node.op for node in nodes), 4)
-        message = f"In {where}, the exported {theirs} does not compute the source's {ops or 'value'}."
-    report = lab.weights
-    if (
-        why
-        and not (edit and edit.weight)
-        and report
-        and len(report.matched) > 1
-        and not report.unmatched
-        and all(d.kind == "scaled" for d in report.differences)
-    ):
-        why += f"; all {len(report.matched)} weights match"
-    part = excerpt(locator, region, wide=bool(edit) and edit.node not in {node.name for node in region.nodes})  # type: ignore[union-attr]
-    finding = _finding(
-        message,
-        Kind.WEIGHTS if edit and edit.weight else Kind.MISMATCH,
-        layer=layer,
-        nodes=tuple(dict.fromkeys(origin(node.name) for node in nodes)),
-        ops=tuple(dict.fromkeys([node.op for node in ours] + [node.op for node in nodes])),
-        where=trail(source, taps.graph, ours[0] if ours else maker, layer),
-        why=why,
-    )
-    if not edit and not lost:
-        finding = _second_opinion(paired.file, finding, part, region, taps)
-    part, value = _one_row(locator, part, region, edit, taps)
-    allowed = taps.allowed(region.source_tensor, value)
-    return finding.model_copy(
-        update={"repro": repro.for_onnx(lab, finding, ORT_NOOPT, part, value, allowed, paired, case)}
-    )
+    return finding.but(why=ruling.why)
 
 
-def _second_opinion(file: OnnxFile, finding: Finding, part: Excerpt, region: Region, taps: Taps) -> Finding:
-    """With no edit to prove the file wrong, onnxruntime's kernel may be what is wrong."""
-    hearing = Hearing(file, part.model, part.feeds, lambda a, b: taps.score(region.source_tensor, a, b) <= 1)
-    own = hearing.result(ORT_NOOPT)
-    if own is None:
-        return finding
-    others = [result for witness in (TRACT, REFERENCE) if (result := hearing.result(witness)) is not None]
-    if any(hearing.same(result, own) for result in others) or hearing.ignored_attribute(TRACT):
-        return finding
-    ops = listed(node.op for node in part.model.graph.nodes if node.op not in IDENTITIES)
-    if len(others) == 2 and all(hearing.same(result, region.value) for result in others):
-        ignored = hearing.ignored_attribute(ORT_NOOPT)
-        update = {
-            "culprit": Culprit.ONNXRUNTIME,
-            "message": f"onnxruntime's {ops} is wrong in {place(finding.layer, part.model.graph.nodes)}.",
-            "why": f"it ignores {ignored}"
-            if ignored
-            else "tract and ONNX's reference implementation both give the source's values for these nodes",
-        }
-        return finding.model_copy(update=update)
-    if others and not any(hearing.same(result, region.value) for result in others):
-        return finding  # they differ among themselves, but none finds the source's values in this file
-    message = f"onnxruntime's {ops} differs from the source, and no other runtime settles whether the file is right."
-    return finding.model_copy(update={"culprit": Culprit.UNKNOWN, "message": message})
-
-
-def _one_row(
-    locator: Locator, part: Excerpt, region: Region, edit: Edit | None, taps: Taps
-) -> tuple[Excerpt, np.ndarray]:
+def _one_row(locator: Locator, part: Excerpt, region: Region, edit: Edit | None, taps: Taps) -> tuple[Excerpt, Array]:
     """Keep one row of the batch, if the fault shows on it and its mending still holds there."""
     rows = len(region.value) if region.value.ndim else 1
     if not edit or rows == 1 or any(array.shape[:1] != (rows,) for array in part.feeds.values()):

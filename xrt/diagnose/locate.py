@@ -20,7 +20,7 @@ from xrt.formats.onnx.model import OnnxModel
 from xrt.formats.paired import Paired
 from xrt.graphs.align import Aligner, Layout, Taps, correlation, layouts, sample_of
 from xrt.graphs.graph import IDENTITIES, REARRANGEMENTS, RESHAPES, Graph, Node
-from xrt.sources.subject import OnnxFile
+from xrt.workers.stepping import Engine
 
 # How many arithmetic ops past the last right tensor to look, and how many pairs to try. An unfused attention
 # block or LSTM cell is about a dozen ops deep.
@@ -99,10 +99,10 @@ def _resized_layouts(actual: Array, wanted: Array) -> Iterator[Layout]:
 class Locator:
     """One look at `model`, a variant of the paired file in which the tensors in `feeds` are given."""
 
-    def __init__(self, paired: Paired, aligner: Aligner, model: OnnxModel, feeds: Tensors, **engine: object) -> None:
+    def __init__(self, paired: Paired, aligner: Aligner, model: OnnxModel, feeds: Tensors, engine: Engine) -> None:
         self._paired, self._aligner, self._source, self._engine = paired, aligner, aligner.source, engine
         self.model, self.graph = model, model.graph
-        self.taps: Taps = tap(OnnxFile(paired.file.bench, model), feeds, None, **engine)
+        self.taps: Taps = tap(paired.file.over(model), feeds, None, engine)
         self.matches = aligner.match_all(self.taps.values, self.graph.varying)
         self._right = {*self.matches, *feeds}
         self._sources = {name: {match.source for match in matches} for name, matches in self.matches.items()}
@@ -110,7 +110,7 @@ class Locator:
 
     def run(self, model: OnnxModel, feeds: Tensors, fetches: Sequence[str]) -> dict[str, Array] | None:
         with contextlib.suppress(Stopped):
-            return step(self._paired.file, model, feeds, fetches, **self._engine)
+            return step(self._paired.file, model, feeds, fetches, self._engine)
         return None
 
     def region(self, wrong: Sequence[str]) -> Region:

@@ -4,20 +4,31 @@ from __future__ import annotations
 
 from string import Template
 
+from xrt.core import registry
+from xrt.core.extension import LoadRequest
 from xrt.core.targets import Target
 
-_FRAME = Template('''\
-"""Exits 1 while the fault stands, and 0 once it is gone.$usage"""
+Names = tuple[list[str], list[str]]
+# How a script's child process ends. Any other code but 0 is a refusal or a crash.
+WRONG, NO_RESULT = 10, (1, 3, -9, -15)
 
+_FRAME = Template('''\
+"""Exits 1 while the fault stands, 0 once it is gone, and 3 if it cannot tell.$usage"""
+
+import os
 import pathlib
 import subprocess
 import sys
 
 import numpy as np
 
+os.environ.update($variables)  # no runtime reports home
+
 FAULT = $message
+CANNOT_TELL, WRONG, REFUSED = 3, $wrong_code, 11
 HERE = pathlib.Path(__file__).parent
 $constants
+
 
 $body
 
@@ -36,13 +47,26 @@ def wrong(name, got, io):
     return not right.all()
 
 
+def attempt(path, feeds, outputs):
+    try:
+        return run(path, feeds, outputs)
+    except (ImportError, MemoryError):
+        raise
+    except Exception as error:
+        print("It does not run:", ascii(str(error)[:2000]))
+        sys.exit(REFUSED)
+
+
 if __name__ == "__main__":
     if sys.argv[-1] == "--child":
-        sys.exit(main(sys.argv[1:-1]))
+        sys.exit(WRONG if main(sys.argv[1:-1]) else 0)
     # In a child process, so that a runtime that aborts still gives exit code 1.
-    failed = subprocess.run([sys.executable, __file__, *sys.argv[1:], "--child"]).returncode != 0
-    print("FAULT: " + ascii(FAULT) if failed else "The fault is gone.")
-    sys.exit(int(failed))
+    code = subprocess.run([sys.executable, __file__, *sys.argv[1:], "--child"]).returncode
+    if code in $no_result:  # this script's own error, a missing runtime or device, or a kill
+        print("This run says nothing of the fault.")
+        sys.exit(CANNOT_TELL)
+    print("FAULT: " + ascii(FAULT) if code else "The fault is gone.")
+    sys.exit(1 if code else 0)
 ''')
 
 _ONNX_USAGE = """
@@ -62,104 +86,74 @@ def main(arguments):
     outputs = [v.name for v in graph.output]
     if (inputs, outputs) == PART and (HERE / "io.npz").exists():
         io = np.load(HERE / "io.npz")
-        return int(wrong(outputs[0], run(path, {name: io[name] for name in inputs})[0], io))
+        return wrong(outputs[0], attempt(path, {name: io[name] for name in inputs}, outputs)[0], io)
     io, state, faults = np.load(HERE / "whole.npz"), {}, 0
     # Another export may use other names; those pair by position.
     alias = {n: n if n in WHOLE[0] else old for n, old in zip(inputs, WHOLE[0] + inputs[len(WHOLE[0]) :])}
     alias.update({n: n if n in WHOLE[1] else old for n, old in zip(outputs, WHOLE[1])})
     for call in range(CALLS):
         feeds = {n: state.get(n, io.get(f"{call}:{alias[n]}", io.get("initial:" + n))) for n in inputs}
-        results = dict(zip(outputs, run(path, feeds)))
+        results = dict(zip(outputs, attempt(path, feeds, outputs)))
         state = {name[:-3] + "in": value for name, value in results.items() if name.startswith("state_")}
         faults += sum(wrong(key, results[n], io) for n in outputs if (key := f"{call}:{alias.get(n)}") in io)
-    return int(faults > 0)
+    return faults > 0
 """
 
-_ORT = Template("""\
-
-def run(path, feeds):
-    import onnxruntime as ort
-
-    options = ort.SessionOptions()$options
-    feeds = {n: np.char.decode(v, "utf-8").astype(object) if v.dtype.kind == "S" else v for n, v in feeds.items()}
-    return ort.InferenceSession(path, options, providers=$providers).run(None, feeds)
-""")
-
-_TRACT = """\
-
-def run(path, feeds):
-    import tract
-
-    model = tract.onnx().load(path)
-    for index, value in enumerate(feeds.values()):
-        kind = "bool" if value.dtype == bool else f"{value.dtype.kind}{value.itemsize * 8}"
-        model.set_input_fact(index, ",".join([*map(str, value.shape), kind]))
-    for index in range(model.output_count()):
-        model.set_output_fact(index, None)
-    results = model.into_model().into_runnable().run(list(feeds.values()))
-    return [(r.convert_to(tract.DatumType.I64) if "TDim" in str(r) else r).to_numpy() for r in results]
-"""
-
-_TENSORFLOW = Template("""\
+_SOURCE_MAIN = """
 
 def main(arguments):
-    import tensorflow as tf
-
-    tf.config.experimental.enable_tensor_float_32_execution(False)$setup
     io = np.load(HERE / "io.npz")
-    graph = tf.compat.v1.GraphDef.FromString((HERE / "graph.pb").read_bytes())
+    return wrong(OUTPUT, attempt(str(HERE / "graph.pb"), {name: io[name] for name in INPUTS}, [OUTPUT])[0], io)
+"""
 
-    @tf.function(jit_compile=$jit, autograph=False)
-    def model(*values):
-        return tf.import_graph_def(graph, dict(zip(INPUTS, values)), [OUTPUT], name="")[0]
-
-    with tf.device($device):
-        return int(wrong(OUTPUT, model(*[tf.constant(io[name]) for name in INPUTS]).numpy(), io))
+_BY_ADAPTER = Template("""\
+def run(path, feeds, outputs):
+    import importlib
+    import types
+$convert
+    request = types.SimpleNamespace(**$request, path=path, inputs=tuple(feeds), outputs=tuple(outputs))
+    results = importlib.import_module($adapter).load(request).run(feeds)
+    return [results[name] for name in outputs]
 """)
 
-_EXACT_CUDA = "('CUDAExecutionProvider', {'use_tf32': 0})"
-_PROVIDERS = {
-    "cuda": "CUDA",
-    "tensorrt": "Tensorrt",
-    "coreml": "CoreML",
-    "dml": "Dml",
-    "rocm": "ROCM",
-    "openvino": "OpenVINO",
-}
-_PROVIDERS |= {
-    "migraphx": "MIGraphX",
-    "qnn": "QNN",
-    "webgpu": "WebGpu",
-    "vitisai": "VitisAI",
-    "nvtensorrtrtx": "NvTensorRTRTX",
-}
+_CONVERT = Template("""
+    import tempfile
+
+    folder = tempfile.TemporaryDirectory()
+    source, path = path, os.path.join(folder.name, $name)
+    importlib.import_module($converter).convert(source, path)""")
 
 
-def onnx_script(
-    message: str,
-    target: Target,
-    part: tuple[list[str], list[str]] | None,
-    whole: tuple[list[str], list[str]],
-    calls: int,
-) -> str:
-    body = _TRACT
-    if target.runtime == "ort":
-        kind = (target.device or "").partition(":")[0]
-        providers = [f"{_PROVIDERS.get(kind, kind.capitalize())}ExecutionProvider"] * bool(kind) + [
-            "CPUExecutionProvider"
-        ]
-        off = "\n    options.graph_optimization_level = ort.GraphOptimizationLevel.ORT_DISABLE_ALL"
-        listing = repr(providers).replace("'CUDAExecutionProvider'", _EXACT_CUDA)
-        body = _ORT.substitute(options=off if target.mode == "noopt" else "", providers=listing)
-    constants = f"PART = {part!r}  # inputs and outputs\nWHOLE = {whole!r}\nCALLS = {calls}"
-    return _FRAME.substitute(usage=_ONNX_USAGE, message=repr(message), constants=constants, body=body + _ONNX_MAIN)
-
-
-def tensorflow_script(message: str, target: Target, on_default_device: bool, inputs: list[str], output: str) -> str:
-    plain = target.mode in ("eager", "noopt")
-    setup = "\n    tf.config.optimizer.set_experimental_options({'disable_meta_optimizer': True})" if plain else ""
-    device = target.device or (None if on_default_device else "CPU:0")
-    body = _TENSORFLOW.substitute(setup=setup, jit=target.mode == "xla", device=repr(device))
-    return _FRAME.substitute(
-        usage="", message=repr(message), constants=f"INPUTS = {inputs!r}\nOUTPUT = {output!r}", body=body
+def _run(target: Target) -> str:
+    runtime, format = target.runtime, target.format
+    if runtime.script:
+        return runtime.script(target.mode, target.device or ("default" if target.env.plugins else None))
+    request = vars(LoadRequest("", target.mode, target.device, tf32=False))
+    convert = _CONVERT.substitute(name=repr("model" + format.suffix), converter=repr(format.converter))
+    return _BY_ADAPTER.substitute(
+        convert=convert if format.converter else "",
+        request=repr({key: value for key, value in request.items() if key not in ("path", "inputs", "outputs")}),
+        adapter=repr(runtime.adapter),
     )
+
+
+def _script(message: str, target: Target, usage: str, constants: str, main: str) -> str:
+    variables = {**registry.variables(), **dict(target.env.variables)}
+    codes = {"wrong_code": WRONG, "no_result": NO_RESULT}
+    return _FRAME.substitute(
+        codes,
+        usage=usage,
+        message=repr(message),
+        variables=repr(variables),
+        constants=constants,
+        body=_run(target) + main,
+    )
+
+
+def onnx_script(message: str, target: Target, part: Names | None, whole: Names, calls: int) -> str:
+    constants = f"PART = {part!r}  # inputs and outputs\nWHOLE = {whole!r}\nCALLS = {calls}"
+    return _script(message, target, _ONNX_USAGE, constants, _ONNX_MAIN)
+
+
+def source_script(message: str, target: Target, inputs: list[str], output: str) -> str:
+    return _script(message, target, "", f"INPUTS = {inputs!r}\nOUTPUT = {output!r}", _SOURCE_MAIN)

@@ -11,14 +11,15 @@ from xrt.graphs.align import Taps
 from xrt.graphs.graph import Graph
 from xrt.judge.oracle import Oracle
 from xrt.sources.subject import OnnxFile, Subject
+from xrt.workers.stepping import Engine, Stepper
 
 
 def step(
-    file: OnnxFile, model: OnnxModel, feeds: Tensors, fetches: Sequence[str], **options: object
+    file: OnnxFile, model: OnnxModel, feeds: Tensors, fetches: Sequence[str], engine: Engine = "plain"
 ) -> dict[str, Array]:
     """Run `model`, a variant of `file`, on plain kernels. Any tensor may be fed."""
     read = {name for node in model.graph.ancestors(fetches, stop=feeds.keys()) for name in node.inputs} | set(fetches)
-    with OnnxFile(file.bench, model).steps(**options) as steps:
+    with file.over(model).steps(engine=engine) as steps:
         return steps.once({name: value for name, value in feeds.items() if name in read}, fetches)
 
 
@@ -26,14 +27,14 @@ def opened(file: OnnxFile, feeds: Tensors) -> OnnxFile:
     """The file with its branches and loops laid flat, as they run on these inputs."""
     if not any(node.bodies for node in file.graph.nodes):
         return file
-    return OnnxFile(file.bench, unroll(file.model, lambda model, fetches: step(file, model, feeds, fetches)))
+    return file.over(unroll(file.model, lambda model, fetches: step(file, model, feeds, fetches)))
 
 
-def tap(subject: Subject, feeds: Tensors, oracle: Oracle | None, **options: object) -> Taps:
+def tap(subject: Subject, feeds: Tensors, oracle: Oracle | None, engine: Engine = "plain") -> Taps:
     """With an `oracle`, each tensor's noise is measured in its unit."""
     units, unit = (oracle.rule.units, oracle.unit) if oracle else (0, None)
-    with subject.steps(**options) as steps:
-        tapped = steps.ask("tap", feeds=feeds, fetches=list(subject.graph.outputs), units=units, unit=unit)
+    with subject.steps(engine=engine) as steps:
+        tapped = steps.ask(Stepper.tap, feeds, list(subject.graph.outputs), units, unit)
     values = {**tapped["values"], **feeds}
     return Taps(subject.graph, values, tapped["noise"], oracle.coarsest if oracle else "float32", tapped["steps"])
 

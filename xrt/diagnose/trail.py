@@ -3,9 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from dataclasses import dataclass
 
+from xrt.core.report import Finding
+from xrt.core.wording import listed
 from xrt.formats.onnx.unroll import origin
 from xrt.graphs.graph import IDENTITIES, Graph, Node
+from xrt.judge.trials import Trial
 from xrt.sources.subject import Subject
 
 _SHOWN, _NEIGHBOURS = 3, 4
@@ -42,3 +46,36 @@ def trail(source: Subject, graph: Graph, node: Node | None, layer: str | None) -
     layers = [name for name in dict.fromkeys(layer_of(source, each) for each in before) if name and name != layer]
     steps = ["..."] * (len(layers) > _SHOWN) + [f"{name} ok" for name in layers[-_SHOWN:]]
     return " > ".join([*steps, f"{layer} WRONG"])
+
+
+@dataclass(frozen=True)
+class Place:
+    """Some nodes, as a finding's fields and its sentence have them."""
+
+    layer: str | None
+    nodes: tuple[str, ...]
+    ops: tuple[str, ...]
+    where: str | None
+    text: str
+
+    def of(self, finding: Finding, fused: Sequence[str] = ()) -> Finding:
+        ops = tuple(dict.fromkeys([*fused, *self.ops]))
+        return finding.but(layer=self.layer, nodes=self.nodes, ops=ops, where=self.where)
+
+
+def _source_ops(source: Subject, nodes: Sequence[Node]) -> list[str]:
+    """The source's ops that go by the same names as these ONNX nodes."""
+    names = [origin(node.name).split("PartitionedCall/")[-1].split("__")[0] for node in nodes]
+    return [source.graph.by_name[name].op for name in names if name in source.graph.by_name]
+
+
+def locate(trial: Trial, graph: Graph, nodes: Sequence[Node]) -> Place:
+    source, ops = trial.source, [node.op for node in nodes]
+    layer = layer_near(source, graph, nodes[-1]) if trial.paired else layer_of(source, nodes[-1])
+    return Place(
+        layer,
+        tuple(dict.fromkeys(origin(node.name) for node in nodes)),
+        tuple(dict.fromkeys(ops + (_source_ops(source, nodes) if trial.paired else []))),
+        trail(source, graph, nodes[0], layer),
+        f"{listed(ops, 5)} in {place(layer, nodes)}",
+    )

@@ -5,8 +5,10 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
+import numpy as np
+
 from xrt.core.cases import Port, match_port
-from xrt.core.tensors import is_float, is_integer
+from xrt.core.tensors import Array, is_float, is_integer
 
 
 @dataclass(frozen=True)
@@ -17,6 +19,17 @@ class Link:
     onnx: Port
     how: str
     perm: tuple[int, ...] | None = None
+
+    @property
+    def shape_as_source(self) -> tuple[int | None, ...] | None:
+        shape = self.onnx.shape
+        return tuple(shape[axis] for axis in np.argsort(self.perm)) if shape and self.perm else shape
+
+    def forward(self, array: Array) -> Array:
+        return array.transpose(self.perm) if self.perm and np.ndim(array) == len(self.perm) else array
+
+    def back(self, array: Array) -> Array:
+        return array.transpose(np.argsort(self.perm)) if self.perm and np.ndim(array) == len(self.perm) else array
 
 
 @dataclass

@@ -2,52 +2,44 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+
 import numpy as np
 
+from xrt.core import targets
 from xrt.core.cases import Case, output_of
 from xrt.core.errors import Stopped
-from xrt.core.report import Finding, Kind, Severity
+from xrt.core.findings import of_run
+from xrt.core.report import Finding
 from xrt.core.tensors import Array, Tensors, dtype_name, is_float
 from xrt.formats.paired import Paired
 from xrt.judge import noise
 from xrt.judge.compare import Deviation, deviation
-from xrt.judge.lab import Lab
 from xrt.judge.noise import FIRST_PROBES, SECOND_PROBES
-from xrt.judge.oracle import agree
+from xrt.judge.oracle import Oracle, agree
+from xrt.judge.standard import Standard
 from xrt.judge.trials import Trial
-from xrt.sources.subject import TfModel
+from xrt.sources.subject import Tweak
+from xrt.workers.stepping import Engine, Probe, Stepper
 
 # Op replay explains a bias of some float steps, so an error of this many allowances is not worth replaying.
 MAX_EXCUSABLE_SCORE = 1000
 # When no runtime agrees, their common bias must be small too before float64 is worth its cost.
 MAX_SHARED_SCORE = 30
-# Accelerators whose own precision is half, whatever the model's.
-_HALF_PROVIDERS = ("coreml", "qnn", "nnapi")
-
-
-def worst(trial: Trial, case: Case) -> tuple[str, Deviation]:
-    return max(trial.judgement.deviations[case].items(), key=lambda item: item[1].score)
-
-
-def subject_feeds(trial: Trial, case: Case) -> dict[str, Array]:
-    """The first call's inputs, as the trial's own graph names them."""
-    if trial.paired:
-        return trial.paired.feeds(case.feeds)
-    return {**{state["input"]: state["initial"] for state in trial.source.states}, **case.feeds}
 
 
 def tap_target(trial: Trial, case: Case) -> tuple[dict[str, Array], dict[str, Array]]:
     """Every input-dependent tensor as plain kernels compute it, and as the target does when all are fetched."""
-    subject, feeds = trial.subject, subject_feeds(trial, case)
+    subject, feeds = trial.subject, trial.feeds(case)
     with subject.steps() as steps:
-        plain = steps.ask("tap", feeds=feeds, fetches=list(subject.graph.outputs), units=0)["values"]
+        plain = steps.ask(Stepper.tap, feeds, list(subject.graph.outputs), 0)["values"]
     names = [
         n for n in plain if n in subject.graph.varying and n in subject.graph.producer and plain[n].dtype != object
     ]
-    return plain, subject.run_part(trial.target, feeds, names, plain, **trial.settings)
+    return plain, subject.run_part(trial.target, feeds, names, plain)
 
 
-def is_overflow(lab: Lab, trial: Trial, case: Case) -> bool:
+def is_overflow(trial: Trial, case: Case) -> bool:
     """Whether a difference shows only as overflow or underflow, at an output or on the way to one."""
     if all(found.agrees or found.only_non_finite for found in trial.judgement.deviations[case].values()):
         return True
@@ -64,27 +56,28 @@ def is_overflow(lab: Lab, trial: Trial, case: Case) -> bool:
         return False
 
 
-def every_op_is_right(lab: Lab, trial: Trial, case: Case) -> bool:
+def every_op_is_right(oracle: Oracle, trial: Trial, case: Case) -> bool:
     """A tapped run must reproduce the suspect output, or it is another program; then each op is replayed alone."""
-    subject, rule = trial.subject, lab.oracle_for(trial).rule
+    subject, rule = trial.subject, oracle.rule
     _, tapped = tap_target(trial, case)
     outputs = trial.paired.results(tapped) if trial.paired else {name: tapped[name] for name in subject.graph.outputs}
     for name, array in outputs.items():
-        allowance = lab.oracle_for(trial).allowances(case, 2)[name]
+        allowance = oracle.allowances(case, 2)[name]
         # Far inside the allowance: fusing or not may change the last bits, and nothing more.
         close = noise.Allowance(np.maximum(allowance.amount / 8, noise.by_steps(array, 4).amount), allowance.unjudged)
         if not deviation(array, trial.outputs[case][name], close).agrees:
             return False
-    # onnxruntime cannot vouch for itself, so its ops are replayed by ONNX's reference implementation.
-    engine = {"engine": "reference"} if trial.target.runtime == "ort" and not trial.target.device else {}
-    feeds, names = {**subject_feeds(trial, case), **tapped}, list(tapped)
+    # The runtime that lends its kernels cannot vouch for itself, so ONNX's reference implementation replays its ops.
+    lends = trial.target.family == targets.stand_in().family and not trial.target.device
+    engine: Engine = "reference" if lends else "plain"
+    feeds, names = {**trial.feeds(case), **tapped}, list(tapped)
 
-    def replay(**options: object) -> dict[str, Array]:
-        with subject.steps(replay=True, **engine, **options) as steps:
+    def replay(probe: Probe | None = None) -> dict[str, Array]:
+        with subject.steps(probe, replay=True, engine=engine) as steps:
             return steps.once(feeds, names)
 
     expected = replay()
-    probes = [replay(probe={"seed": seed, "units": rule.units, "every_op": True}) for seed in range(SECOND_PROBES)]
+    probes = [replay(Probe(seed, rule.units, every_op=True)) for seed in range(SECOND_PROBES)]
     for name in names:
         allowance = noise.measured(expected[name], [probe[name] for probe in probes], rule.units, rule.second)
         if not deviation(tapped[name], expected[name], allowance).agrees:
@@ -92,25 +85,27 @@ def every_op_is_right(lab: Lab, trial: Trial, case: Case) -> bool:
     return True
 
 
-def in_float64(lab: Lab, paired: Paired, case: Case) -> tuple[dict[str, Deviation], dict[str, noise.Allowance], bool]:
+def in_float64(
+    oracle: Oracle, paired: Paired, case: Case
+) -> tuple[dict[str, Deviation], dict[str, noise.Allowance], bool]:
     """Both sides in float64, where only the folding of weights still rounds. Also whether every op could be."""
-    lab.bench.progress("comparing in float64")
-    with lab.source.steps(float64=True) as steps:
-        ours = lab.source.run_case(steps, case)
-        exact = not isinstance(lab.source, TfModel) or not steps.ask("narrow_ops")
+    paired.source.session.progress("comparing in float64")
+    with paired.source.steps(float64=True) as steps:
+        ours = paired.source.run_case(steps, case)
+        exact = not steps.ask(Stepper.narrow_ops)
     with paired.file.steps(float64=True) as steps:
         theirs = paired.run_case(steps, case)
     probes = []
     for seed in range(FIRST_PROBES):
-        with lab.source.steps(float64=True, probe={"seed": seed, "units": 1, "every_op": False}) as steps:
-            probes.append(lab.source.run_case(steps, case))
+        with paired.source.steps(Probe(seed, 1, every_op=False), float64=True) as steps:
+            probes.append(paired.source.run_case(steps, case))
     limit = noise.FULL_PRECISION.first
     allowances = {
         key: noise.measured(
             ours[key], [probe[key] for probe in probes], 1, limit, "float32" if ours[key].dtype.kind == "f" else None
         )
         for key in theirs
-        if output_of(key) not in lab.oracle.random
+        if output_of(key) not in oracle.random
     }
     return (
         {key: deviation(theirs[key], ours[key], allowance) for key, allowance in allowances.items()},
@@ -119,76 +114,61 @@ def in_float64(lab: Lab, paired: Paired, case: Case) -> tuple[dict[str, Deviatio
     )
 
 
-def _file_is_right(lab: Lab, trial: Trial, case: Case) -> bool:
+def _file_is_right(standard: Standard, trial: Trial, case: Case, trials: Sequence[Trial]) -> bool:
     if trial.paired is None:
         return True
-    others = [other for other in lab.trials if other.paired is trial.paired and case in other.judgement.deviations]
+    others = [other for other in trials if other.paired is trial.paired and case in other.judgement.deviations]
     if any(agree(other.judgement.deviations[case]) for other in others):
         return True
-    return worst(trial, case)[1].score <= MAX_SHARED_SCORE and agree(in_float64(lab, trial.paired, case)[0])
+    return trial.worst(case)[1].score <= MAX_SHARED_SCORE and agree(in_float64(standard.oracle, trial.paired, case)[0])
 
 
-def _note(trial: Trial, case: Case, cause: str, switch: str | None = None) -> Finding:
+def acquit(standard: Standard, trial: Trial, trials: Sequence[Trial]) -> Finding | None:
+    """A `precision` finding if rounding alone explains every case on which the trial is suspect."""
+    case = trial.failing_case
+    if case is None or standard.session.options.tolerance or len(case.calls) > 1 or trial.control:
+        return None
+    suspects = [other for other, found in trial.judgement.deviations.items() if not agree(found)]
+    ordinary = [case, *(other for other in suspects if other is not case and not other.extreme)]
+    finding = _reduced_precision(standard, trial, suspects)
+    if not finding and all(_is_rounding(standard, trial, suspect, trials) for suspect in ordinary):
+        finding = of_run.rounding(*_largest_error(trial))
+    return finding and finding.but(culprit=trial.target.culprit, targets=(str(trial),), case=case.name)
+
+
+def _largest_error(trial: Trial) -> tuple[str, str, float | None, int]:
     pairs = [pair for each in trial.judgement.deviations.values() for pair in each.items() if not pair[1].agrees]
     key, found = max(pairs, key=lambda pair: pair[1].error or 0)
-    size = f"by {found.error:.2g} at worst" if found.error is not None else f"in {found.wrong} elements"
-    return Finding(
-        severity=Severity.NOTE if switch is None else Severity.WARNING,
-        kind=Kind.PRECISION,
-        culprit=trial.target.culprit,
-        targets=(str(trial),),
-        case=case.name,
-        message=f"{trial} differs from the reference on {key} {size}. {cause}",
-        next=switch,
-    )
+    return str(trial), key, found.error, found.wrong
 
 
-def acquit(lab: Lab, trial: Trial) -> Finding | None:
-    """A `precision` finding if rounding alone explains every case on which the trial is suspect."""
-    suspects = [case for case, found in trial.judgement.deviations.items() if not agree(found)]
-    case = trial.failing_case
-    if case is None or lab.bench.options.tolerance or len(case.calls) > 1 or trial.control:
-        return None
-    if finding := _reduced_precision(lab, trial, suspects):
-        return finding
-    oracle = lab.oracle_for(trial)
+def _is_rounding(standard: Standard, trial: Trial, case: Case, trials: Sequence[Trial]) -> bool:
+    oracle = standard.oracle_for(trial)
     try:
-        for suspect in [case, *(other for other in suspects if other is not case and not other.extreme)]:
-            scores = [found.score for found in oracle.compare(suspect, trial.outputs[suspect], 2).values()]
-            if max(scores) <= 1:
-                continue
-            if max(scores) > MAX_EXCUSABLE_SCORE or oracle.unit:
-                return None
-            lab.bench.progress(f"replaying each op of {trial}")
-            if not (_file_is_right(lab, trial, suspect) and every_op_is_right(lab, trial, suspect)):
-                return None
-    except Stopped:
-        return None
-    return _note(trial, case, "Every op is right on its own inputs, so this is rounding that adds up on one side.")
+        score = max(found.score for found in oracle.compare(case, trial.outputs[case], 2).values())
+        if score <= 1 or score > MAX_EXCUSABLE_SCORE or oracle.unit:
+            return score <= 1
+        standard.session.progress(f"replaying each op of {trial}")
+        return _file_is_right(standard, trial, case, trials) and every_op_is_right(oracle, trial, case)
+    except Stopped as stop:
+        if stop.blameless:
+            raise  # it might have been acquitted, so it must not be convicted
+        return False
 
 
-def _reduced_precision(lab: Lab, trial: Trial, suspects: list[Case]) -> Finding | None:
+def _reduced_precision(standard: Standard, trial: Trial, suspects: list[Case]) -> Finding | None:
     """On an accelerator, TF32 is the cause only if turning it off restores agreement and the error is of its size."""
-    device, case = trial.target.device, trial.failing_case
-    if not (device or trial.plugin) or case is None or lab.unit:
+    oracle, devices, device = standard.oracle_for(trial), trial.target.runtime.devices, trial.target.device or ""
+    if not (device or trial.plugin) or not devices or oracle.unit:
         return None
-    by_nature = trial.target.runtime == "ort" and (device or "").partition(":")[0] in _HALF_PROVIDERS
-    half = lab.oracle_in("float16")
+    by_nature = device.partition(":")[0] in devices.half
     for suspect in suspects:
-        exact = None if by_nature else trial.rerun(suspect, tf32=False)
-        if not by_nature and (exact is None or not lab.oracle.agrees(suspect, exact)):
-            return None
-        if not half.agrees(suspect, trial.outputs[suspect]):
+        if not by_nature:
+            exact = trial.rerun(suspect, Tweak(tf32=False))
+            if exact is None or not oracle.agrees(suspect, exact):
+                return None
+        if not oracle.in_unit("float16").agrees(suspect, trial.outputs[suspect]):
             return None
     if by_nature:
-        return _note(
-            trial, case, "That fits float16, in which this device computes.", "use the CPU provider if that matters"
-        )
-    switches = {
-        "tf": "tf.config.experimental.enable_tensor_float_32_execution(False)",
-        "ort": 'providers=[("CUDAExecutionProvider", {"use_tf32": 0})]'
-        if "cuda" in (device or "")
-        else "NVIDIA_TF32_OVERRIDE=0",
-    }
-    cause = "TF32 explains it: the error fits its 10-bit mantissa, and turning it off restores agreement."
-    return _note(trial, case, cause, f"to turn TF32 off: {switches[trial.target.runtime]}")
+        return of_run.half_precision(*_largest_error(trial))
+    return of_run.tf32(*_largest_error(trial), devices.tf32_advice(device))

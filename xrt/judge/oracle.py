@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -18,6 +18,7 @@ from xrt.judge.compare import Deviation, deviation
 from xrt.judge.noise import FIRST_PROBES, SECOND_PROBES, Allowance, Rule
 from xrt.judge.suppression import excuse_ties
 from xrt.sources.subject import Subject
+from xrt.workers.stepping import Probe
 
 Outputs = Mapping[str, Array]
 Deviations = dict[str, Deviation]
@@ -35,6 +36,11 @@ class Judgement:
 
     deviations: dict[Case, Deviations] = field(default_factory=dict)
     failed: list[Case] = field(default_factory=list)
+
+    def suspects(self) -> list[Case]:
+        if any(not case.extreme and not case.stretched for case in self.failed):
+            return []
+        return plainest_first(c for c, found in self.deviations.items() if not agree(found) and c not in self.failed)
 
 
 def agree(deviations: Deviations) -> bool:
@@ -58,7 +64,9 @@ def unordered_outputs(graph: Graph) -> set[str]:
 class Oracle:
     """`unit` judges in a coarser type than the source's own, for a converted file or an accelerator."""
 
-    def __init__(self, source: Subject, reference: Mapping[Case, Outputs], unit: str | None = None) -> None:
+    def __init__(
+        self, source: Subject, reference: Mapping[Case, Outputs], unit: str | None = None, random: Collection[str] = ()
+    ) -> None:
         self.source, self.unit = source, unit
         self.coarsest = unit if unit and unit != "int8" else narrowest_float(source.graph)
         self.rule = noise.FULL_PRECISION if self.coarsest == "float32" else noise.HALF_PRECISION
@@ -67,7 +75,7 @@ class Oracle:
         self._unordered = unordered_outputs(source.graph)
         self.reference = {case: self._ordered(outputs) for case, outputs in reference.items()}
         # Outputs with no single right value, which are not compared.
-        self.random: set[str] = set()
+        self.random = frozenset(random)
         # The allowance that each output needed before every healthy target agreed on a case.
         self.used: dict[Case, dict[str, Allowance]] = {}
         # Why the source refused a probe of a case, and the cases where it refused them all.
@@ -76,11 +84,19 @@ class Oracle:
         self._allowances: dict[tuple[Case, int], dict[str, Allowance]] = {}
         self._first_probes: dict[Case, list[Outputs]] = {}
         self._stages: dict[tuple[Case, str], int] = {}
+        self._in_units: dict[str | None, Oracle] = {unit: self}
 
-    def in_unit(self, unit: str) -> Oracle:
-        other = Oracle(self.source, self.reference, unit)
-        other.random = self.random
-        return other
+    def in_unit(self, unit: str | None) -> Oracle:
+        if unit not in self._in_units:
+            self._in_units[unit] = self._like(unit)
+        return self._in_units[unit]
+
+    def _like(self, unit: str | None) -> Oracle:
+        return Oracle(self.source, self.reference, unit, self.random)
+
+    def measurements(self) -> dict[tuple[Case, int], dict[str, Allowance]]:
+        """The allowances that took probes, by case and stage."""
+        return {key: found for key, found in self._allowances.items() if key[1] and key[0] not in self.unmeasured}
 
     def _ordered(self, outputs: Outputs) -> dict[str, Array]:
         loose = {key for key, array in outputs.items() if output_of(key) in self._unordered and np.ndim(array)}
@@ -120,7 +136,7 @@ class Oracle:
 
     def allowances(self, case: Case, stage: int) -> dict[str, Allowance]:
         if (case, stage) not in self._allowances:
-            reference, tolerance = self.reference[case], self.source.bench.options.tolerance
+            reference, tolerance = self.reference[case], self.source.session.options.tolerance
             if tolerance and stage < 2:
                 found = {key: noise.fixed(array, *tolerance) for key, array in reference.items()}
             elif stage == 0:
@@ -135,17 +151,14 @@ class Oracle:
             self._allowances[case, stage] = found
         return self._allowances[case, stage]
 
+    def _moves(self, seed: int, stage: int) -> Probe:
+        seed += 1000 * self.source.session.options.seed
+        return Probe(seed, self.rule.units if stage == 2 else 1, every_op=stage == 2, unit=self.unit)
+
     def _probe(self, cases: Sequence[Case], seed: int, stage: int) -> list[Outputs]:
-        units = self.rule.units if stage == 2 else 1
-        probe = {
-            "seed": seed + 1000 * self.source.bench.options.seed,
-            "units": units,
-            "every_op": stage == 2,
-            "unit": self.unit,
-        }
-        self.source.bench.progress("measuring rounding noise")
+        self.source.session.progress("measuring rounding noise")
         results: list[Outputs] = []
-        with self.source.steps(probe=probe) as runner:
+        with self.source.steps(self._moves(seed, stage)) as runner:
             for case in cases:
                 # A case that repeats another has the same noise.
                 if same := next((out for other, out in zip(cases, results) if other.calls is case.calls), None):
@@ -154,7 +167,7 @@ class Oracle:
                 try:
                     results.append(self._ordered(self.source.run_case(runner, case)))
                 except Stopped as stop:
-                    if stop.status == "timeout":
+                    if stop.blameless:
                         raise
                     results.append({})  # a moved value was an index or a size
                     self._refusals[case] = stop.message
@@ -176,7 +189,7 @@ class Oracle:
     ) -> dict[str, Allowance]:
         units, usual = (self.rule.units, self.rule.second) if stage == 2 else (1, self.rule.first)
         dtype = self.coarsest if self.unit and self.unit != "int8" else None
-        tolerance = self.source.bench.options.tolerance
+        tolerance = self.source.session.options.tolerance
         found = {}
         for key, array in self.reference[case].items():
             step_type = dtype if is_float(dtype_name(array)) else None
@@ -189,49 +202,36 @@ class Oracle:
 
     def judge(self, results: Sequence[Mapping[Case, Outputs]]) -> list[Judgement]:
         """Judge several targets at once, so that they share the probes."""
-        judgements = [
-            Judgement({case: self.compare(case, out, 0) for case, out in result.items()}) for result in results
-        ]
+        judgements = [Judgement({case: self.compare(case, out, 0) for case, out in each.items()}) for each in results]
         for case in self.reference:
             self.used.setdefault(case, dict(self.allowances(case, 0)))
-
-        def suspects(judgement: Judgement) -> list[Case]:
-            if any(not case.extreme and not case.stretched for case in judgement.failed):
-                return []
-            found = judgement.deviations.items()
-            return plainest_first(case for case, each in found if not agree(each) and case not in judgement.failed)
-
-        def escalate(judgement: Judgement, outputs: Outputs, case: Case, stage: int) -> None:
-            later = self.compare(case, outputs, stage)
-            for key, earlier in judgement.deviations[case].items():
-                if not earlier.agrees:
-                    judgement.deviations[case][key] = later[key]
-                    if later[key].agrees and stage >= self._stages.get((case, key), 0):
-                        self._stages[case, key], self.used[case][key] = stage, self.allowances(case, stage)[key]
-            if stage == 2 and not agree(judgement.deviations[case]):
-                judgement.failed.append(case)
-
-        for judgement, result in zip(judgements, results):
-            gross = [
-                case for case in suspects(judgement) if self._is_gross(case, result[case], judgement.deviations[case])
-            ]
-            for case in gross[:1]:
-                escalate(judgement, result[case], case, 2)
-        if not self.unit and not self.source.bench.options.tolerance:
-            self._first_stage(
-                {
-                    case: [r[case] for j, r in zip(judgements, results) if case in suspects(j)]
-                    for j in judgements
-                    for case in suspects(j)
-                }
-            )
-            for judgement, result in zip(judgements, results):
-                for case in suspects(judgement):
-                    escalate(judgement, result[case], case, 1)
-        for judgement, result in zip(judgements, results):
-            while waiting := suspects(judgement):
-                escalate(judgement, result[waiting[0]], waiting[0], 2)
+        pairs = list(zip(judgements, results))
+        for judgement, result in pairs:
+            gross = (c for c in judgement.suspects() if self._is_gross(c, result[c], judgement.deviations[c]))
+            if found := next(gross, None):
+                self._escalate(judgement, result[found], found, 2)
+        if not self.unit and not self.source.session.options.tolerance:
+            self._clear_cheaply(pairs)
+        for judgement, result in pairs:
+            while waiting := judgement.suspects():
+                self._escalate(judgement, result[waiting[0]], waiting[0], 2)
         return judgements
+
+    def _clear_cheaply(self, pairs: Sequence[tuple[Judgement, Mapping[Case, Outputs]]]) -> None:
+        suspects = [(judgement, case, result[case]) for judgement, result in pairs for case in judgement.suspects()]
+        self._first_stage({case: [out for _, other, out in suspects if other is case] for _, case, _ in suspects})
+        for judgement, case, outputs in suspects:
+            self._escalate(judgement, outputs, case, 1)
+
+    def _escalate(self, judgement: Judgement, outputs: Outputs, case: Case, stage: int) -> None:
+        later = self.compare(case, outputs, stage)
+        for key, earlier in judgement.deviations[case].items():
+            if not earlier.agrees:
+                judgement.deviations[case][key] = later[key]
+                if later[key].agrees and stage >= self._stages.get((case, key), 0):
+                    self._stages[case, key], self.used[case][key] = stage, self.allowances(case, stage)[key]
+        if stage == 2 and not agree(judgement.deviations[case]):
+            judgement.failed.append(case)
 
     def _is_gross(self, case: Case, outputs: Tensors, deviations: Deviations) -> bool:
         for key, found in deviations.items():

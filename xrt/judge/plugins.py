@@ -4,114 +4,97 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from xrt.core.environment import Plugin
+from xrt.core import targets
 from xrt.core.errors import Stopped
-from xrt.core.report import Culprit, Finding, Kind, Severity
-from xrt.core.targets import ORT_NOOPT, Target
-from xrt.core.wording import gist, listed
+from xrt.core.findings import Notes, of_run
+from xrt.core.installation import Plugin
+from xrt.core.report import Finding
+from xrt.core.wording import gist
 from xrt.formats.onnx import exporting
 from xrt.formats.onnx.model import Unreadable
 from xrt.formats.onnx.validity import unknown_ops
 from xrt.formats.paired import Paired
-from xrt.judge.lab import Lab
+from xrt.judge.standard import Standard
 from xrt.judge.trials import Trial
+from xrt.runtimes.tensorflow import PLUGIN_MODES
 from xrt.sources.subject import TfModel
-
-# A wrong kernel can be fused away in graph mode, and a wrong optimiser never runs in eager mode.
-MODES = ("eager", "graph", "noopt")
+from xrt.sources.workers import tensorflow_worker
 
 
-def _finding(kind: Kind, message: str, plugins: Sequence[Plugin], **details: object) -> Finding:
-    switch = f"turn it off: {listed(plugin.switch for plugin in plugins)}"
-    fields = {"severity": Severity.ERROR, "kind": kind, "culprit": Culprit.PLUGIN, "message": message, "next": switch}
-    return Finding.model_validate({**fields, **details})
-
-
-def _loads(lab: Lab, plugins: Sequence[Plugin]) -> bool:
+def _import_fault(source: TfModel, plugins: Sequence[Plugin]) -> list[Finding]:
     try:
-        lab.bench.workers.tensorflow(lab.bench.python, tuple(plugin.path for plugin in plugins)).ready()
+        tensorflow_worker(source.session.workers, source.session.options.interpreter, plugins).ready()
     except Stopped as stop:
-        who = f"The plugin {plugins[0]} stops" if len(plugins) == 1 else f"Loaded together, {listed(plugins)} stop"
-        kind = Kind.CRASH if stop.status == "crashed" else Kind.CANNOT_RUN
-        message = f"{who} TensorFlow from importing: {gist(stop.message)}. The check ran without it."
-        lab.findings.append(_finding(kind, message, plugins))
-        return False
-    return True
+        if stop.blameless:
+            return [of_run.killed(f"TensorFlow with {plugins[0]}", gist(stop.message))]
+        return [of_run.plugin_stops_import(plugins, stop.status == "crashed", gist(stop.message))]
+    return []
 
 
-def plugin_trials(lab: Lab, source: TfModel, plugins: Sequence[Plugin], export: bool) -> list[Trial]:
-    trials, working = [], []
+def plugin_trials(
+    standard: Standard, source: TfModel, plugins: Sequence[Plugin], export: bool
+) -> tuple[list[Trial], Notes]:
+    trials, working, notes = [], [], Notes()
     for plugin in plugins:
-        lab.bench.progress(f"loading the plugin {plugin.library}")
-        if not _loads(lab, [plugin]):
+        source.session.progress(f"loading the plugin {plugin.library}")
+        if faults := _import_fault(source, [plugin]):
+            notes += Notes(faults, cut_short=True)
             continue
         working.append(plugin)
-        trials += [Trial(Target("tf", mode), source, asked=False, plugin=plugin) for mode in MODES]
-        if export and (trial := _export_trial(lab, source, plugin)):
-            trials.append(trial)
-    if len(working) > 1:
-        _loads(lab, working)
-    return trials
+        trials += [Trial(targets.of_source(mode).under(plugin), source, asked=False) for mode in PLUGIN_MODES]
+        found = _export_trial(standard, source, plugin) if export else Notes()
+        if isinstance(found, Trial):
+            trials.append(found)
+        else:
+            notes += found
+    return trials, notes + Notes(_import_fault(source, working) if len(working) > 1 else ())
 
 
-def export_under(lab: Lab, source: TfModel, plugin: Plugin | None) -> Paired:
-    """Raises `Stopped` or `Unreadable`. Only the stock route keeps the placements that let a vendor's optimiser in."""
-    bench = lab.bench
-    path = bench.scratch / f"export-with-{plugin.library if plugin else 'no-plugin'}.onnx"
-    worker = bench.workers.tensorflow(None, (plugin.path,)) if plugin else None
-    result = exporting.convert(source, path, stock=source.placed or bench.options.stock, worker=worker)
-    paired = Paired(source, exporting.open_file(bench, path), result["states"])
-    for case, reference in list(lab.work.reference.items())[:1]:
-        paired.settle(case, reference)
-    return paired
+def _export_under(standard: Standard, source: TfModel, *plugins: Plugin) -> Paired | Stopped | Unreadable:
+    """Only the stock route keeps the placements that let a vendor's optimiser in."""
+    session = source.session
+    path = session.scratch / f"export-with-{plugins[0].library if plugins else 'no-plugin'}.onnx"
+    try:
+        result = exporting.convert(source, path, source.placed or session.options.stock, plugins)
+        return Paired.of(source, exporting.open_file(session, path), result["states"]).settled(standard.work.reference)
+    except (Stopped, Unreadable) as error:
+        return error
 
 
-def _export_trial(lab: Lab, source: TfModel, plugin: Plugin) -> Trial | None:
-    if lab.bench.python:
-        lab.unchecked.append(f"Exports under {plugin.library}: the plugin belongs to the --python environment.")
-        return None
-    lab.bench.progress(f"exporting under the plugin {plugin.library}")
-    outcomes: list[Paired | Exception] = []
-    for loaded in (plugin, None):
-        try:
-            outcomes.append(export_under(lab, source, loaded))
-        except (Stopped, Unreadable) as error:
-            outcomes.append(error)
-    suspect, control = outcomes
+def _export_trial(standard: Standard, source: TfModel, plugin: Plugin) -> Trial | Notes:
+    def unchecked(reason: str) -> Notes:
+        return Notes(unchecked=[f"Exports under {plugin.library}: {reason}."])
+
+    if source.session.options.python:
+        return unchecked("the plugin belongs to the --python environment")
+    source.session.progress(f"exporting under the plugin {plugin.library}")
+    suspect, control = _export_under(standard, source, plugin), _export_under(standard, source)
     if isinstance(control, Exception):
-        lab.unchecked.append(f"Exports under {plugin.library}: the model does not export without it either.")
-        return None
+        return unchecked("the model does not export without it either")
+    if isinstance(suspect, Stopped) and suspect.blameless:
+        return Notes([of_run.killed(f"The export under {plugin}", gist(suspect.message))], cut_short=True)
     if isinstance(suspect, Exception):
-        message = (
-            f"The plugin {plugin} corrupts the export: with it loaded, the converter fails ({gist(str(suspect))})."
-        )
-        lab.findings.append(_finding(Kind.INVALID_GRAPH, message, [plugin]))
-        return None
+        return Notes([of_run.plugin_stops_converter(plugin, gist(str(suspect)))])
     usual = {blocker.op for blocker in unknown_ops(control.file.model)}
-    if foreign := [blocker for blocker in unknown_ops(suspect.file.model) if blocker.op not in usual]:
-        ops = tuple(dict.fromkeys(blocker.op for blocker in foreign))
-        message = f"The plugin {plugin} corrupts the export: it leaves its own ops in the file ({listed(ops)})."
-        nodes = tuple(blocker.node for blocker in foreign)
-        lab.findings.append(
-            _finding(Kind.INVALID_GRAPH, message, [plugin], ops=ops, nodes=nodes, layer=source.layers.of(nodes[0]))
-        )
-        return None
+    if foreign := {b.node: b.op for b in unknown_ops(suspect.file.model) if b.op not in usual}:
+        finding = of_run.plugin_leaves_ops(plugin, [*dict.fromkeys(foreign.values())])
+        return Notes([finding.but(nodes=(*foreign,), layer=source.layers.of(next(iter(foreign))))])
     if usual or not suspect.runnable:
-        lab.unchecked.append(f"Exports under {plugin.library}: the export is invalid without it too.")
-        return None
-    trial = Trial(ORT_NOOPT, source, suspect, asked=False, plugin=plugin)
-    trial.control = Trial(ORT_NOOPT, source, control)
-    return trial
+        return unchecked("the export is invalid without it too")
+    target = targets.stand_in()
+    return Trial(target, source, suspect, False, exported_under=plugin, control=Trial(target, source, control))
 
 
-def drop_innocent_exports(lab: Lab) -> None:
+def _is_innocent(standard: Standard, trial: Trial) -> bool:
+    case = trial.failing_case or trial.stopping_case
+    if trial.control is None or case is None:
+        return False
+    control = trial.control.rerun(case)
+    return control is None or (case in trial.outputs and standard.oracle.alike(case, trial.outputs[case], control))
+
+
+def drop_innocent_exports(standard: Standard, trials: Sequence[Trial]) -> tuple[list[Trial], Notes]:
     """A fault that an export has with or without the plugin is not the plugin's, and is not in the delivered file."""
-    for trial in [trial for trial in lab.trials if trial.control]:
-        assert trial.control is not None
-        case = trial.failing_case or trial.stopping_case
-        if case is None:
-            continue
-        control = trial.control.rerun(case)
-        if control is None or (case in trial.outputs and lab.oracle.alike(case, trial.outputs[case], control)):
-            lab.trials.remove(trial)
-            lab.unchecked.append(f"Exports under {trial.plugin}: the same export is faulty without it.")
+    innocent = [trial for trial in trials if _is_innocent(standard, trial)]
+    unchecked = [f"Exports under {trial.plugin}: the same export is faulty without it." for trial in innocent]
+    return [trial for trial in trials if trial not in innocent], Notes(unchecked=unchecked)

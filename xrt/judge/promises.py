@@ -3,20 +3,21 @@
 from __future__ import annotations
 
 import dataclasses
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping, Sequence
 
 import numpy as np
 
-from xrt.cases.twins import REPEATS, SIZES
+from xrt.cases.twins import REPEATS, SIZES, Twin
 from xrt.core.cases import Case, output_of, require_port
+from xrt.core.findings import Notes, of_model
 from xrt.core.report import Culprit, Finding, Kind, Severity
-from xrt.core.tensors import dtype_name, is_float, real
-from xrt.core.wording import counted, listed
+from xrt.core.tensors import Array, Tensors, dtype_name, is_float, real
 from xrt.judge import invariants, properties
 from xrt.judge.compare import deviation
 from xrt.judge.invariants import Invariant, Violation
-from xrt.judge.lab import Lab
 from xrt.judge.oracle import Outputs
+from xrt.judge.standard import Outcome, Standard
+from xrt.judge.trials import Trial
 from xrt.sources.subject import Subject
 
 
@@ -29,157 +30,143 @@ def expectations(source: Subject) -> list[Invariant]:
             high=high,
             expected=True,
         )
-        for name, (low, high) in source.bench.options.expect.items()
+        for name, (low, high) in source.session.options.expect.items()
     ]
 
 
 def breaches(
-    lab: Lab, invariant: Invariant, results: dict[Case, Outputs] | dict[Case, dict[str, np.ndarray]]
+    outcome: Outcome, invariant: Invariant, results: Mapping[Case, Outputs]
 ) -> Iterator[tuple[Case, Violation]]:
-    coarsest = lab.oracle_in(lab.unit).coarsest
+    oracle, reference = outcome.standard.oracle, outcome.standard.work.reference
     for case, outputs in results.items():
         for key, array in outputs.items():
-            if output_of(key) == invariant.output and not (case.extreme and invariant.expected):
-                if invariant.kind == "finite" and isinstance(array, np.ndarray) and not np.isfinite(real(array)).all():
-                    # Where rounding alone can overflow, the reference being finite proves nothing.
-                    allowance = lab.oracle.allowances(case, 2)[key]
-                    if (
-                        invariant.output in lab.oracle.random
-                        or deviation(array, lab.work.reference[case][key], allowance).agrees
-                    ):
-                        continue
-                if found := invariants.violation(invariant, array, lab.work.reference[case][key], coarsest):
-                    yield case, found
+            if output_of(key) != invariant.output or (case.extreme and invariant.expected):
+                continue
+            if invariant.kind == "finite" and isinstance(array, np.ndarray) and not np.isfinite(real(array)).all():
+                # Where rounding alone can overflow, the reference being finite proves nothing.
+                allowance = oracle.allowances(case, 2)[key]
+                if invariant.output in oracle.random or deviation(array, reference[case][key], allowance).agrees:
+                    continue
+            if found := invariants.violation(
+                invariant, array, reference[case][key], oracle.in_unit(outcome.unit).coarsest
+            ):
+                yield case, found
 
 
-def invariant_findings(lab: Lab) -> list[Finding]:
-    """One finding for each broken invariant. It takes its culprit from the diagnosis of the same targets."""
-    found = []
-    for invariant in lab.invariants:
-        own = list(breaches(lab, invariant, lab.work.reference)) if invariant.expected else []
-        broken = {trial: cases for trial in lab.trials if (cases := list(breaches(lab, invariant, trial.outputs)))}
-        if lab.unit == "int8" and not invariant.expected:  # a quantised softmax is off by its step
-            broken = {trial: cases for trial, cases in broken.items() if trial.failing_case or not trial.paired}
-        if not own and not broken:
-            continue
-        shown = own or [item for cases in broken.values() for item in cases]
-        case, violation = min(shown, key=lambda item: (item[0].extreme, item[0].stretched, not item[0].given))
-        names = ["the source itself"] if own else list(map(str, broken))
-        blamed = [
-            f
-            for f in lab.findings
-            if f.kind is not Kind.INVARIANT and set(f.targets) & set(names) and f.severity is not Severity.NOTE
-        ]
-        # A range that the user expects of real data says nothing of inputs on a scale that xrt guessed.
-        soft = case.extreme or (case.stretched and (invariant.expected or all(trial.soft for trial in broken)))
-        promise = f"the source's {invariant.op}" if invariant.op else "--expect" if invariant.expected else None
-        found.append(
-            Finding(
-                severity=Severity.WARNING if soft else Severity.ERROR,
-                kind=Kind.INVARIANT,
-                culprit=Culprit.MODEL if own else blamed[0].culprit if blamed else Culprit.UNKNOWN,
-                targets=tuple(map(str, broken)),
-                layer=lab.source.layers.of(invariant.node) if invariant.node else None,
-                ops=(invariant.op,) if invariant.op else (),
-                case=case.name,
-                message=f"In {listed(names)}, {invariant.output} has {violation.describe(invariant)}"
-                + (f", which {promise} rules out." if promise else "."),
-            )
-        )
-    return found
+def _culprit(trials: Sequence[Trial], diagnosis: Sequence[Finding]) -> Culprit:
+    """That of the diagnosis of the same targets."""
+    faults = [f for f in diagnosis if f.kind is not Kind.INVARIANT and f.severity is not Severity.NOTE]
+    return next((f.culprit for f in faults if set(f.targets) & set(map(str, trials))), Culprit.UNKNOWN)
 
 
-def check_properties(lab: Lab) -> list[Finding]:
+def _breakers(outcome: Outcome, invariant: Invariant) -> dict[Trial, list[tuple[Case, Violation]]]:
+    # A quantised softmax is off by its step.
+    lenient = outcome.unit == "int8" and not invariant.expected
+    trials = [trial for trial in outcome.trials if not lenient or trial.failing_case or not trial.paired]
+    return {trial: cases for trial in trials if (cases := list(breaches(outcome, invariant, trial.outputs)))}
+
+
+def _broken(outcome: Outcome, invariant: Invariant, diagnosis: Sequence[Finding]) -> Finding | None:
+    own = list(breaches(outcome, invariant, outcome.standard.work.reference)) if invariant.expected else []
+    broken = _breakers(outcome, invariant)
+    if not (shown := own or [item for cases in broken.values() for item in cases]):
+        return None
+    case, violation = min(shown, key=lambda item: (item[0].extreme, item[0].stretched, not item[0].given))
+    names, culprit = (
+        ([*map(str, broken)], _culprit([*broken], diagnosis)) if not own else (["the source itself"], Culprit.MODEL)
+    )
+    promise = f"the source's {invariant.op}" if invariant.op else "--expect" if invariant.expected else None
+    return of_model.broken_invariant(names, invariant.output, violation.describe(invariant), promise).but(
+        severity=_severity(invariant, case, [*broken]),
+        culprit=culprit,
+        targets=tuple(map(str, broken)),
+        layer=outcome.source.layers.of(invariant.node) if invariant.node else None,
+        ops=(invariant.op,) if invariant.op else (),
+        case=case.name,
+    )
+
+
+def _severity(invariant: Invariant, case: Case, broken: Sequence[Trial]) -> Severity:
+    """A range that the user expects of real data says nothing of inputs on a scale that xrt guessed."""
+    soft = case.extreme or (case.stretched and (invariant.expected or all(trial.soft for trial in broken)))
+    return Severity.WARNING if soft else Severity.ERROR
+
+
+def check_invariants(outcome: Outcome, diagnosis: Sequence[Finding]) -> Notes:
+    return Notes([finding for each in outcome.standard.invariants if (finding := _broken(outcome, each, diagnosis))])
+
+
+def _of_twin(standard: Standard, twin: Twin, trials: Sequence[Trial], diagnosis: Sequence[Finding]) -> Notes:
+    tested = [trial for trial in trials if twin.base in trial.outputs and twin.variant in trial.outputs]
+    # A target that agrees with the source on both cases has the property as surely as the source does.
+    broken = [t for t in tested if t.failing_case and not properties.holds(twin, t.outputs, standard.oracle_for(t))]
+    if not broken:
+        return Notes(properties=[twin.claim] * (len(tested) == len(trials) and not any(t.failing_case for t in trials)))
+    finding = of_model.broken_property(twin.claim, [*map(str, broken)], twin.claim == REPEATS)
+    severity = Severity.WARNING if all(trial.soft for trial in broken) else Severity.ERROR
+    return Notes([finding.but(severity=severity, culprit=_culprit(broken, diagnosis), case=twin.variant.name)])
+
+
+def check_properties(outcome: Outcome, diagnosis: Sequence[Finding]) -> Notes:
     """Note the source's properties that every target kept, and report those that one broke."""
-    found = []
-    trials = [trial for trial in lab.trials if trial.outputs and not lab.oracle.random]
-    for twin in properties.of_source(lab.work.twins, lab.work.reference) if trials else ():
-        if lab.unit == "int8" and twin.claim != REPEATS:
-            continue  # a scale taken from the whole batch ties every element to every other
-        tested = [trial for trial in trials if twin.base in trial.outputs and twin.variant in trial.outputs]
-        # A target that agrees with the source on both cases has the property as surely as the source does.
-        broken = [t for t in tested if t.failing_case and not properties.holds(twin, t.outputs, lab.oracle_for(t))]
-        if len(tested) == len(trials) and not any(trial.failing_case for trial in trials):
-            lab.properties.append(twin.claim)
-        if broken:
-            blamed = [f.culprit for f in lab.findings if set(f.targets) & set(map(str, broken))]
-            found.append(
-                Finding(
-                    severity=Severity.WARNING if all(trial.soft for trial in broken) else Severity.ERROR,
-                    kind=Kind.NONDETERMINISTIC if twin.claim == REPEATS else Kind.INVARIANT,
-                    culprit=blamed[0] if blamed else Culprit.UNKNOWN,
-                    targets=tuple(map(str, broken)),
-                    case=twin.variant.name,
-                    message=f"In the source, {twin.claim}; in {listed(broken)}, that does not hold.",
-                )
-            )
-    shapes = [{tuple(array.shape for array in case.feeds.values()) for case in trial.outputs} for trial in trials]
-    if shapes and all(len(each) > 1 for each in shapes) and not any(t.failing_case or t.stops for t in trials):
-        lab.properties.append(SIZES)
-    return found
+    standard, notes = outcome.standard, Notes()
+    trials = [trial for trial in outcome.trials if trial.outputs]
+    if not trials or standard.oracle.random:
+        return notes
+    for twin in properties.of_source(standard.work.twins, standard.work.reference):
+        # A scale taken from the whole batch ties every element to every other.
+        if outcome.unit != "int8" or twin.claim == REPEATS:
+            notes += _of_twin(standard, twin, trials, diagnosis)
+    return notes + Notes(properties=[SIZES] * all(map(_took_other_sizes, trials)))
 
 
-def source_findings(lab: Lab) -> list[Finding]:
-    """What the user's own data shows about the source: NaN from finite inputs, or other outputs than were stored."""
-    found: list[Finding] = []
-    for case, outputs in lab.work.reference.items():
-        finite = all(not is_float(dtype_name(a)) or np.isfinite(a).all() for a in case.feeds.values())
-        broken = [key for key, a in outputs.items() if is_float(dtype_name(a)) and np.isnan(a).any()]
-        if finite and broken and not case.extreme and not any(f.kind is Kind.INVARIANT for f in found):
-            count = sum(int(np.isnan(outputs[key]).sum()) for key in broken)
-            message = (
-                f"The source itself gives NaN in {counted(count, 'element')} of {listed(broken)}, on finite inputs."
-            )
-            found.append(
-                Finding(
-                    severity=Severity.WARNING,
-                    kind=Kind.INVARIANT,
-                    culprit=Culprit.MODEL,
-                    case=case.name,
-                    message=message,
-                )
-            )
-        stored = {name: _shaped_like(array, outputs[name]) for name, array in case.stored.items()}
-        given = dict(stored)
-        for name in [name for name, array in given.items() if _are_labels(array, outputs[name])]:
-            del stored[name]
-            if not any(f.kind is Kind.PRECONDITION for f in found):
-                found.append(
-                    Finding(
-                        severity=Severity.WARNING,
-                        kind=Kind.PRECONDITION,
-                        culprit=Culprit.UNKNOWN,
-                        message=f"The values stored for {name} in {case.name} are whole numbers and the model's are "
-                        "not, so they were taken for labels and not compared.",
-                    )
-                )
-        for name, slack in case.stored_slack.items():
-            if name in stored and stored[name].shape == outputs[name].shape:
-                slack = slack.reshape(stored[name].shape)
-                stored[name] = np.clip(outputs[name], stored[name] - slack, stored[name] + slack)
-        if stored and not any(f.kind is Kind.MISMATCH for f in found) and not lab.oracle.agrees(case, stored):
-            name, worst = max(lab.oracle.compare(case, stored, 2).items(), key=lambda item: item[1].score)
-            if isinstance(worst.actual, float):  # as the file has it, not as its rounding was allowed for
-                worst = dataclasses.replace(worst, actual=float(real(given[name])[worst.index]))
-            found.append(
-                Finding(
-                    severity=Severity.ERROR,
-                    kind=Kind.MISMATCH,
-                    culprit=Culprit.UNKNOWN,
-                    case=case.name,
-                    message=f"The output {name} stored in {case.name} is {worst}.",
-                    next="store them again if the model has changed on purpose; if they are labels, rename them",
-                )
-            )
-    return found
+def _took_other_sizes(trial: Trial) -> bool:
+    shapes = {tuple(np.shape(array) for array in case.feeds.values()) for case in trial.outputs}
+    return len(shapes) > 1 and not trial.failing_case and not trial.stops
 
 
-def _are_labels(stored: np.ndarray, output: np.ndarray) -> bool:
+def source_findings(standard: Standard) -> Notes:
+    """What the user's own data shows about the source, once for each sort."""
+    found: dict[str | None, Finding] = {}
+    for case, outputs in standard.work.reference.items():
+        for finding in (*_nan_from_finite(case, outputs), *_against_stored(standard, case, outputs)):
+            found.setdefault(finding.code, finding)
+        if any(finding.severity is Severity.ERROR for finding in found.values()):
+            break  # each further comparison would cost a measure of noise
+    return Notes([*found.values()])
+
+
+def _nan_from_finite(case: Case, outputs: Tensors) -> Iterator[Finding]:
+    finite = all(not is_float(dtype_name(a)) or np.isfinite(a).all() for a in case.feeds.values())
+    counts = {key: int(np.isnan(a).sum()) for key, a in outputs.items() if is_float(dtype_name(a))}
+    if finite and any(counts.values()) and not case.extreme:
+        yield of_model.source_gives_nan([key for key in counts if counts[key]], sum(counts.values())).but(
+            case=case.name
+        )
+
+
+def _against_stored(standard: Standard, case: Case, outputs: Tensors) -> Iterator[Finding]:
+    given = {name: _shaped_like(array, outputs[name]) for name, array in case.stored.items()}
+    labels = [name for name, array in given.items() if _are_labels(array, outputs[name])]
+    yield from (of_model.stored_labels(name, case.name) for name in labels)
+    stored = {name: array for name, array in given.items() if name not in labels}
+    for name, slack in case.stored_slack.items():
+        if name in stored and stored[name].shape == outputs[name].shape:
+            slack = slack.reshape(stored[name].shape)
+            stored[name] = np.clip(outputs[name], stored[name] - slack, stored[name] + slack)
+    if stored and not standard.oracle.agrees(case, stored):
+        name, worst = max(standard.oracle.compare(case, stored, 2).items(), key=lambda item: item[1].score)
+        if isinstance(worst.actual, float):  # as the file has it, not as its rounding was allowed for
+            worst = dataclasses.replace(worst, actual=float(real(given[name])[worst.index]))
+        yield of_model.stored_output_differs(name, case.name, str(worst))
+
+
+def _are_labels(stored: Array, output: Array) -> bool:
     """A data set's target column is often named like the layer that predicts it."""
     if not is_float(dtype_name(output)) or stored.dtype.kind not in "fiub" or np.unique(stored).size < 2:
         return False
     return bool((stored == np.rint(stored)).all() and (np.abs(real(output) - np.rint(real(output))) > 0.01).any())
 
 
-def _shaped_like(stored: np.ndarray, output: np.ndarray) -> np.ndarray:
+def _shaped_like(stored: Array, output: Array) -> Array:
     return stored.reshape(output.shape) if stored.squeeze().shape == output.squeeze().shape else stored

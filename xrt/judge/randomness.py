@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 from xrt.core.cases import output_of
-from xrt.core.report import Culprit, Finding, Kind, Severity
-from xrt.core.wording import listed
+from xrt.core.findings import Notes, of_model
 from xrt.graphs.graph import Graph
-from xrt.judge.lab import Lab
+from xrt.judge.oracle import agree
+from xrt.judge.standard import Standard
 
 _RANDOM = ("Random", "Multinomial", "TruncatedNormal", "Bernoulli")
 
@@ -24,35 +24,27 @@ def _draws(graph: Graph, states: list[str]) -> list[tuple[str, str, set[str]]]:
     return found
 
 
-def find_randomness(lab: Lab) -> None:
-    """Run one case twice. A stateful model is reset in between, so it is not taken for a random one."""
-    source, oracle = lab.source, lab.oracle
-    draws = _draws(source.graph, [state["input"] for state in source.states])
+def _differing(standard: Standard, draws: bool) -> set[str]:
+    """Run cases twice. A stateful model is reset in between, so it is not taken for a random one."""
+    source, oracle, found = standard.source, standard.oracle, set()
     cases = sorted(oracle.reference, key=lambda case: case.size)
-    differing = {name for _, op, outputs in draws if op.startswith("Stateless") for name in outputs}
     with source.reference() as runner:
         for case in cases[-4:] if draws else cases[:1]:
             again = source.run_case(runner, case)
-            stage = 0 if draws or all(found.agrees for found in oracle.compare(case, again, 0).values()) else 2
-            differing |= {
-                output_of(key) for key, found in oracle.compare(case, again, stage).items() if not found.agrees
-            }
+            stage = 0 if draws or agree(oracle.compare(case, again, 0)) else 2
+            found |= {output_of(key) for key, each in oracle.compare(case, again, stage).items() if not each.agrees}
+    return found
+
+
+def without_random_outputs(standard: Standard) -> tuple[Standard, Notes]:
+    source = standard.source
+    draws = _draws(source.graph, [state["input"] for state in source.states])
+    differing = _differing(standard, bool(draws)).union(*(out for _, op, out in draws if op.startswith("Stateless")))
     if not differing:
-        return
-    causes = [(name, op) for name, op, outputs in draws if outputs & differing]
-    oracle.random |= differing | {name for _, _, outputs in draws if outputs & differing for name in outputs}
-    layer = source.layers.of(causes[0][0]) if causes else None
-    because = f", because {causes[0][1]} in {layer or causes[0][0]} draws random numbers" if causes else ""
-    lab.findings.append(
-        Finding(
-            severity=Severity.WARNING,
-            kind=Kind.NONDETERMINISTIC,
-            culprit=Culprit.MODEL,
-            inconclusive=True,
-            layer=layer,
-            nodes=tuple(name for name, _ in causes),
-            ops=tuple(dict.fromkeys(op for _, op in causes)),
-            message=f"The model is random: {listed(sorted(oracle.random), 3)} changes from call to call{because}.",
-            next="turn dropout and sampling off for export (training=False), or check the part before them with --to",
-        )
-    )
+        return standard, Notes()
+    causes = [draw for draw in draws if draw[2] & differing]
+    nodes, ops, reached = zip(*causes) if causes else ((), (), ())
+    random = differing.union(*reached)
+    layer = source.layers.of(nodes[0]) if causes else None
+    finding = of_model.random_model(sorted(random), next(iter(ops), None), layer or next(iter(nodes), None))
+    return standard.without(random), Notes([finding.but(layer=layer, nodes=nodes, ops=tuple(dict.fromkeys(ops)))])

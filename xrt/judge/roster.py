@@ -2,59 +2,74 @@
 
 from __future__ import annotations
 
+import contextlib
 import sys
 from collections.abc import Sequence
 
-from xrt.core.environment import Plugin, has_nvidia_gpu
+from xrt.core import targets
+from xrt.core.environment import has_nvidia_gpu
 from xrt.core.errors import Stopped
+from xrt.core.findings import Notes
+from xrt.core.installation import Plugin
 from xrt.core.targets import Roster, Target
-from xrt.judge.lab import Lab
+from xrt.formats.paired import Paired
 from xrt.judge.trials import Trial
-from xrt.sources.subject import TfModel
+from xrt.sources.subject import Subject, TfModel
+from xrt.sources.tensorflow import start
+from xrt.sources.workers import tensorflow_worker
+from xrt.workers.requests import call
 
 
-def devices(source: TfModel, plugins: tuple[str, ...] = ()) -> list[str]:
+def _source_devices(source: Subject, *plugins: Plugin) -> list[str]:
     """The accelerators that TensorFlow sees with these plugins loaded."""
-    worker = source.bench.workers.tensorflow(source.bench.python, plugins, accelerators=True)
-    try:
-        about = source.bench.clock.request(worker, "sources.tensorflow.start.about")
-    except Stopped:
-        return []
-    return [device for device in about["devices"] if not device.startswith("CPU")]
+    session = source.session
+    worker = tensorflow_worker(session.workers, session.options.interpreter, plugins, device="any")
+    with contextlib.suppress(Stopped):
+        return [name for name in session.request(worker, call(start.about))["devices"] if not name.startswith("CPU")]
+    return []
 
 
-def _accelerators(lab: Lab, every: bool) -> list[Target]:
-    found = []
-    if has_nvidia_gpu():
-        found += [Target("ort", "", "cuda")] + [Target("ort", "", "tensorrt")] * every
-        seen = devices(lab.source) if isinstance(lab.source, TfModel) else []
-        found += [
-            Target("tf", mode, device)
-            for device in seen[:1]
-            for mode in ("graph", *["eager", "xla", "predict"] * every)
-        ]
-        if isinstance(lab.source, TfModel) and not seen:
-            lab.unchecked.append("TensorFlow does not see this machine's GPU; `xrt doctor` says why.")
-    elif sys.platform == "darwin":
-        found.append(Target("ort", "", "coreml"))
-    else:
-        lab.unchecked.append("No GPU is present.")
-    return found
+def _accelerators(source: Subject, every: bool) -> tuple[list[Target], Notes]:
+    nvidia = has_nvidia_gpu()
+    runtimes = dict.fromkeys(target.name for target in (targets.known() if every else targets.defaults()))
+    plain = [targets.parse_target(name) for name in runtimes]
+    found = [
+        Target.of(target.runtime, device=device)
+        for target in plain
+        for device in (target.runtime.devices.present(nvidia, every) if target.runtime.devices else ())
+    ]
+    if not nvidia:
+        return found, Notes(unchecked=["No GPU is present."] * (sys.platform != "darwin"))
+    if not isinstance(source, TfModel):
+        return found, Notes()
+    if not (seen := _source_devices(source)):
+        return found, Notes(unchecked=["TensorFlow does not see this machine's GPU; `xrt doctor` says why."])
+    own = [target for target in targets.known() if not target.reads_onnx] if every else [targets.of_source()]
+    return found + [Target.of(target.runtime, target.mode, seen[0]) for target in own], Notes()
 
 
-def build_trials(lab: Lab, roster: Roster, plugins: Sequence[Plugin]) -> list[Trial]:
-    targets = list(roster.targets)
-    if roster.explore:
-        targets += [t for t in _accelerators(lab, "all" in lab.bench.options.on) if t not in targets]
-    trials = []
-    for target in targets:
-        if target.reads_onnx and not (lab.paired and lab.paired.runnable):
-            continue
-        trial = Trial(target, lab.source, lab.paired if target.reads_onnx else None, asked=target in roster.named)
-        if target.device and isinstance(lab.source, TfModel) and not target.reads_onnx:
-            # A pluggable device, such as Metal's GPU, exists only while its plugin is loaded.
-            trial.plugin = next((p for p in plugins if target.device in devices(lab.source, (p.path,))), None)
-            if trial.plugin and has_nvidia_gpu() and target.device in devices(lab.source):
-                trial.plugin = None
-        trials.append(trial)
-    return trials
+def _with_its_plugin(source: Subject, target: Target, plugins: Sequence[Plugin]) -> Target:
+    """A pluggable device, such as Metal's GPU, exists only while its plugin is loaded."""
+    if target.reads_onnx or not target.device:
+        return target
+    plugin = next((plugin for plugin in plugins if target.device in _source_devices(source, plugin)), None)
+    if plugin is None or (has_nvidia_gpu() and target.device in _source_devices(source)):
+        return target
+    return target.under(plugin)
+
+
+def build_trials(
+    source: Subject, paired: Paired | None, roster: Roster, plugins: Sequence[Plugin]
+) -> tuple[list[Trial], Notes]:
+    present, notes = _accelerators(source, roster.every) if roster.explore else ([], Notes())
+    trials = [
+        Trial(
+            _with_its_plugin(source, target, plugins),
+            source,
+            paired if target.reads_onnx else None,
+            target in roster.named,
+        )
+        for target in dict.fromkeys([*roster.targets, *present])
+        if (paired and paired.runnable if target.reads_onnx else roster.takes(target))
+    ]
+    return trials, notes

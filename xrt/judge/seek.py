@@ -4,20 +4,19 @@ from __future__ import annotations
 
 import contextlib
 import dataclasses
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 
 import numpy as np
 
 from xrt.cases.domains import Domain
 from xrt.core.cases import Case
 from xrt.core.errors import Stopped
-from xrt.core.targets import ORT_NOOPT
 from xrt.core.tensors import Array, is_float, real
+from xrt.formats.paired import Paired
 from xrt.judge import intervals, invariants
 from xrt.judge.intervals import Interval
 from xrt.judge.invariants import Invariant
-from xrt.judge.lab import Lab
-from xrt.judge.oracle import Oracle
+from xrt.judge.standard import Standard
 
 # Each step is one run. A step can double the inputs' scale, so this spans a factor of a million.
 STEPS = 24
@@ -25,12 +24,11 @@ STEPS = 24
 PATIENCE = 6
 
 
-def onnx_ranges(lab: Lab) -> dict[str, Interval]:
+def onnx_ranges(standard: Standard, paired: Paired) -> dict[str, Interval]:
     """The range of each tensor of the ONNX file, for inputs in the domains that are known."""
-    assert lab.paired is not None
-    file, domains = lab.paired.file, {}
-    for link in lab.paired.inputs.links:
-        domain = lab.work.domains.get(link.source.name)
+    file, domains = paired.file, {}
+    for link in paired.inputs.links:
+        domain = standard.work.domains.get(link.source.name)
         if domain and domain.kind in ("range", "index", "mask"):
             domains[link.onnx.name] = Interval(domain.low, domain.high)
     return intervals.propagate(file.graph, {port.name: port.dtype for port in file.inputs}, domains)
@@ -56,18 +54,22 @@ def _moved(
     return moved
 
 
-def _climb(lab: Lab, invariant: Invariant, start: Case, free: Mapping[str, Domain]) -> Case | None:
-    assert lab.paired is not None
-    rng, feeds, best, stale = np.random.default_rng(lab.bench.options.seed), start.feeds, -np.inf, 0
-    with lab.paired.file.runner(ORT_NOOPT) as runner, contextlib.suppress(Stopped):
+def _climb(
+    standard: Standard, paired: Paired, invariant: Invariant, start: Case, free: Mapping[str, Domain]
+) -> Case | None:
+    rng, feeds, best, stale = np.random.default_rng(standard.session.options.seed), start.feeds, -np.inf, 0
+    with paired.file.reference() as runner, contextlib.suppress(Stopped):
         for step in range(-1, STEPS):
             case = Case(
                 f"searched for {invariant.output} outside its range",
                 (_moved(feeds, free, step, rng) if step >= 0 else feeds,),
             )
-            output = lab.paired.run_case(runner, case)[invariant.output]
+            output = paired.run_case(runner, case)[invariant.output]
             if invariants.violation(
-                invariant, output, np.full_like(output, np.clip(0, invariant.low, invariant.high)), lab.oracle.coarsest
+                invariant,
+                output,
+                np.full_like(output, np.clip(0, invariant.low, invariant.high)),
+                standard.oracle.coarsest,
             ):
                 return case if step >= 0 else None
             # On a plateau, moving on is the only way to get off it.
@@ -78,29 +80,37 @@ def _climb(lab: Lab, invariant: Invariant, start: Case, free: Mapping[str, Domai
     return None
 
 
-def add_violating_cases(lab: Lab) -> None:
-    paired, options = lab.paired, lab.bench.options
-    if paired is None or lab.alone or lab.unit or not paired.runnable or options.only_inputs or lab.source.states:
+def _unproved(standard: Standard, paired: Paired) -> list[list[Invariant]]:
+    """Each range's open bounds. One at a time, or values that rest on one would hide all progress towards the other."""
+    floats = {k.source.name: k.onnx.name for k in paired.outputs.links if is_float(k.source.dtype)}
+    ranges = onnx_ranges(standard, paired)
+    derived = [i for i in standard.invariants if i.kind == "range" and not i.expected and i.output in floats]
+    sides = [(dataclasses.replace(i, low=-np.inf), dataclasses.replace(i, high=np.inf)) for i in derived]
+    return [
+        [s for s in both if not invariants.is_proved(s, paired.file.graph, floats[s.output], ranges)] for both in sides
+    ]
+
+
+def with_violating_cases(standard: Standard, paired: Paired | None) -> Standard:
+    source, domains = standard.source, standard.work.domains
+    if not paired or paired.alone or paired.unit or not paired.runnable:
+        return standard
+    free = {p.name: domains[p.name] for p in source.inputs if is_float(p.dtype) and p.name in domains}
+    free = {name: domain for name, domain in free.items() if domain.kind in ("any", "range")}
+    return standard.with_cases(dict(_violating(standard, paired, free)))
+
+
+def _violating(
+    standard: Standard, paired: Paired, free: Mapping[str, Domain]
+) -> Iterator[tuple[Case, dict[str, Array]]]:
+    source, session = standard.source, standard.session
+    starts = [case for case in standard.work.cases[:3] if paired.accepts(case) and not case.extreme]
+    if not free or not starts or session.options.only_inputs or source.states:
         return
-    free = {
-        p.name: d
-        for p in lab.source.inputs
-        if is_float(p.dtype) and (d := lab.work.domains[p.name]).kind in ("any", "range")
-    }
-    theirs = {link.source.name: link.onnx.name for link in paired.outputs.links}
-    floats = {port.name for port in lab.source.outputs if is_float(port.dtype)}
-    starts = [case for case in lab.work.cases[:3] if paired.accepts(case) and not case.extreme]
-    ranges = onnx_ranges(lab)
-    for invariant in lab.invariants if free and starts else ():
-        if invariant.kind != "range" or invariant.expected or invariant.output not in floats & theirs.keys():
-            continue
-        # One bound at a time, or values that rest on one would hide all progress towards the other.
-        for side in (dataclasses.replace(invariant, low=-np.inf), dataclasses.replace(invariant, high=np.inf)):
-            if invariants.is_proved(side, paired.file.graph, theirs[invariant.output], ranges):
-                continue
-            lab.bench.progress(f"searching for {invariant.output} outside its range")
-            if case := _climb(lab, side, max(starts, key=lambda case: case.size), free):
-                with lab.source.reference() as runner, contextlib.suppress(Stopped):
-                    lab.work.reference[case] = lab.source.run_case(runner, case)
-                    lab.oracle = Oracle(lab.source, lab.work.reference)
+    for sides in _unproved(standard, paired):
+        for side in sides:
+            session.progress(f"searching for {side.output} outside its range")
+            if case := _climb(standard, paired, side, max(starts, key=lambda case: case.size), free):
+                with source.reference() as runner, contextlib.suppress(Stopped):
+                    yield case, source.run_case(runner, case)
                 break

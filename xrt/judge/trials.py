@@ -3,29 +3,32 @@
 from __future__ import annotations
 
 import contextlib
+import dataclasses
 import threading
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor, as_completed
 from dataclasses import dataclass, field
-from typing import Any
 
 from xrt.core.cases import Case
-from xrt.core.environment import Plugin
 from xrt.core.errors import Stopped, WorkerBug
-from xrt.core.report import Placement
+from xrt.core.extension import Placed, Setup
+from xrt.core.installation import Plugin
 from xrt.core.targets import Target
 from xrt.core.tensors import Array
 from xrt.formats.paired import Paired
+from xrt.judge.compare import Deviation
 from xrt.judge.oracle import Judgement, plainest_first
-from xrt.sources.subject import Subject
+from xrt.sources.subject import AS_IS, Subject, Tweak
+from xrt.workers.adapters import Loaded
 from xrt.workers.runner import Runner
 
 # A runtime that dies twice will die again, and each restart costs a load.
 MAX_CRASHES = 2
+REFUSALS = ("cannot-run", "crashed")
 
 
-@dataclass(eq=False)
+@dataclass(frozen=True, eq=False)
 class Trial:
     """One target, and what it made of each case. ONNX targets run `paired`; TensorFlow's run the source."""
 
@@ -34,16 +37,16 @@ class Trial:
     paired: Paired | None = None
     # Whether the user named it. One that xrt added and that does not apply is only listed as unchecked.
     asked: bool = True
-    plugin: Plugin | None = None
-    # For an export made under a plugin: the same export made without it.
+    # For an export made under a plugin: the plugin, and the same export made without it.
+    exported_under: Plugin | None = None
     control: Trial | None = None
-    outputs: dict[Case, dict[str, Array]] = field(default_factory=dict)
-    stops: dict[Case, Stopped] = field(default_factory=dict)
-    setup: str | None = None
-    placement: Placement | None = None
+    outputs: Mapping[Case, dict[str, Array]] = field(default_factory=dict)
+    stops: Mapping[Case, Stopped] = field(default_factory=dict)
+    setup: Setup = field(default_factory=Setup)
+    placement: Placed | None = None
     judgement: Judgement = field(default_factory=Judgement)
-    # Why a difference was let pass, if it was.
-    excuse: str | None = None
+    # Its differences were let pass as rounding.
+    excused: bool = False
     # It differs only on extreme cases, which is a warning.
     soft: bool = False
 
@@ -53,63 +56,78 @@ class Trial:
         return f"{'export' if self.paired else self.target}+{self.plugin.library}"
 
     @property
+    def plugin(self) -> Plugin | None:
+        return self.exported_under or next(iter(self.target.env.plugins), None)
+
+    @property
     def subject(self) -> Subject:
         return self.paired.file if self.paired else self.source
 
     @property
-    def settings(self) -> dict[str, Any]:
-        return {"plugins": (self.plugin.path,)} if self.plugin and not self.paired else {}
+    def effective_target(self) -> Target:
+        """What its mode came down to, so that parts of the graph can be run the same way."""
+        return self.target.in_mode(self.setup.mode)
 
     @property
     def failing_case(self) -> Case | None:
         """The plainest case on which it is known to be wrong."""
-        return next(iter(plainest_first(self.judgement.failed)), None) if not self.excuse else None
+        return next(iter(plainest_first(self.judgement.failed)), None) if not self.excused else None
 
     @property
     def stopping_case(self) -> Case | None:
         """The plainest case that it refused or died on."""
-        stopped = [case for case, stop in self.stops.items() if stop.status in ("cannot-run", "crashed")]
-        return next(iter(plainest_first(stopped)), None)
+        return next(iter(plainest_first(case for case, stop in self.stops.items() if stop.status in REFUSALS)), None)
 
-    def runner(self, **options: Any) -> Runner:
-        return self.subject.runner(self.target, **{**self.settings, **options})
+    def worst(self, case: Case) -> tuple[str, Deviation]:
+        return max(self.judgement.deviations[case].items(), key=lambda item: item[1].score)
+
+    def feeds(self, case: Case) -> dict[str, Array]:
+        """The first call's inputs, as its own graph names them."""
+        return self.paired.feeds(case.feeds) if self.paired else self.source.first_feeds(case)
+
+    def on(self, target: Target) -> Trial:
+        """The same graph on another target, not yet run."""
+        return Trial(target, self.source, self.paired)
 
     def run_case(self, runner: Runner, case: Case) -> dict[str, Array]:
         return (self.paired or self.source).run_case(runner, case)
 
-    def rerun(self, case: Case, **options: Any) -> dict[str, Array] | None:
+    def rerun(self, case: Case, tweak: Tweak = AS_IS) -> dict[str, Array] | None:
         """The outputs with something changed, or None if it then does not run."""
-        with self.runner(**options) as runner, contextlib.suppress(Stopped):
+        with self.subject.runner(self.target, tweak) as runner, contextlib.suppress(Stopped):
             return self.run_case(runner, case)
         return None
 
-    def run(self, cases: Sequence[Case], progress: Callable[[str], None]) -> None:
+    def run(self, cases: Sequence[Case], tweak: Tweak = AS_IS) -> Trial:
         cases = [case for case in cases if not self.paired or self.paired.accepts(case)] or cases[:1]
-        with self.runner() as runner:
-            for case in cases:
-                progress(f"running {self}")
-                try:
-                    runner.load()
-                except Stopped as stop:
-                    self.stops[case] = stop
-                    return
-                try:
-                    self.outputs[case] = self.run_case(runner, case)
-                except Stopped as stop:
-                    self.stops[case] = stop
-                    crashes = sum(other.status == "crashed" for other in self.stops.values())
-                    if stop.status not in ("cannot-run", "crashed") or crashes >= MAX_CRASHES:
-                        break
-                    if not self.outputs and len(self.stops) >= MAX_CRASHES + 1:
-                        break
-            if self.outputs and not self.stops:
-                self._note_setup(runner)
+        self.source.session.progress(f"running {self}")
+        with self.subject.runner(self.target, tweak) as runner:
+            outputs, stops = self._run_each(runner, cases)
+            done = dataclasses.replace(self, outputs=outputs, stops=stops)
+            if not outputs or any(stop.status != "empty" for stop in stops.values()):
+                return done
+            placement = runner.ask(Loaded.placement) if self.target.device else None
+            return dataclasses.replace(done, setup=runner.ask(Loaded.setup), placement=placement)
 
-    def _note_setup(self, runner: Runner) -> None:
-        if self.target.runtime != "ort":
-            self.setup = runner.ask("setup")
-        if self.target.device and (placement := runner.ask("placement")) is not None:
-            self.placement = Placement(**placement)
+    def _run_each(
+        self, runner: Runner, cases: Sequence[Case]
+    ) -> tuple[dict[Case, dict[str, Array]], dict[Case, Stopped]]:
+        outputs: dict[Case, dict[str, Array]] = {}
+        stops: dict[Case, Stopped] = {}
+        for case in cases:
+            try:
+                runner.load()
+            except Stopped as stop:
+                return outputs, {**stops, case: stop}
+            try:
+                outputs[case] = self.run_case(runner, case)
+            except Stopped as stop:
+                stops[case] = stop
+                statuses = [each.status for each in stops.values() if each.status != "empty"]
+                hopeless = statuses.count("crashed") >= MAX_CRASHES or (not outputs and len(statuses) > MAX_CRASHES)
+                if hopeless or stop.status not in (*REFUSALS, "empty"):
+                    break
+        return outputs, stops
 
 
 @contextlib.contextmanager
@@ -119,10 +137,11 @@ def loading_meanwhile(file: Subject, targets: Sequence[Target]) -> Iterator[None
     def load() -> None:
         for runner in runners:
             with contextlib.suppress(Stopped, OSError, WorkerBug):
-                runner.ask("prepare")
+                runner.ask(Loaded.prepare)
 
     runners = [file.runner(target) for target in targets]
-    file.bench.warm += runners
+    for runner in runners:
+        file.session.runners.keep_warm(runner)
     (thread := threading.Thread(target=load, daemon=True)).start()
     yield
     thread.join()
@@ -130,26 +149,19 @@ def loading_meanwhile(file: Subject, targets: Sequence[Target]) -> Iterator[None
 
 def run_trials(
     trials: Sequence[Trial], cases: Sequence[Case], meanwhile: Callable[[Sequence[Trial]], None] = lambda _: None
-) -> None:
+) -> list[Trial]:
     """Each worker takes its own trials in turn. `meanwhile` is given those that finish while others still run."""
-    if not trials:
-        return
-    bench = trials[0].source.bench
-    by_worker = defaultdict(list)
+    by_worker, done = defaultdict(list), {}
     for trial in trials:
-        by_worker[trial.runner().worker].append(trial)
-
-    def work(own: Sequence[Trial]) -> None:
-        for trial in own:
-            trial.run(cases, bench.progress)
-
-    with ThreadPoolExecutor(len(by_worker)) as pool:
+        by_worker[trial.subject.runner(trial.target).worker].append(trial)
+    with ThreadPoolExecutor(len(by_worker) or 1) as pool:
         try:
-            running = {pool.submit(work, own): own for own in by_worker.values()}
+            running = [pool.submit(lambda own: {t: t.run(cases) for t in own}, own) for own in by_worker.values()]
             for future in as_completed(running):
-                future.result()
+                done.update(future.result())
                 if not all(other.done() for other in running):
-                    meanwhile(running[future])
+                    meanwhile(list(future.result().values()))
         except KeyboardInterrupt:
-            bench.workers.interrupt()  # or leaving the pool would wait for every worker's answer
+            trials[0].source.session.workers.interrupt()  # or leaving the pool would wait for every worker's answer
             raise
+    return [done[trial] for trial in trials]

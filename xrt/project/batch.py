@@ -10,12 +10,12 @@ from collections.abc import Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
+from xrt.commands.session import Progress
 from xrt.core.errors import UsageError
 from xrt.core.report import Report, Verdict
 from xrt.project import cluster
 from xrt.project.delegate import Delegate
 from xrt.project.jobs import Job
-from xrt.project.pipeline import Progress
 from xrt.workers.launch import Workers
 
 

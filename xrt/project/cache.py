@@ -18,9 +18,11 @@ import tempfile
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 
-from xrt.core.environment import NUMERIC_FLAGS, has_nvidia_gpu
+from xrt.core import registry
+from xrt.core.environment import has_nvidia_gpu
 from xrt.core.options import Options
 from xrt.core.report import Kind, Report, Status
+from xrt.core.targets import Roster
 from xrt.readers.files import split_argument
 from xrt.sources.forms import Form
 from xrt.sources.tensorflow import plugins
@@ -28,8 +30,7 @@ from xrt.storage.digests import digest, files_under
 
 MAX_BYTES = 4 * 2**30
 _INDEX = "entry.json"
-_PREFIXES = "TF_ XLA_ ONEDNN_ DNNL_ ORT_ TRACT_ CUDA_ NVIDIA_ KERAS_ TF2ONNX_ OMP_ PYTHONPATH LD_ DYLD_"
-_VARIABLES = (*_PREFIXES.split(), *NUMERIC_FLAGS)
+_PREFIXES = "XLA_ ONEDNN_ DNNL_ CUDA_ NVIDIA_ KERAS_ TF2ONNX_ OMP_ PYTHONPATH LD_ DYLD_"
 
 
 def root() -> Path:
@@ -73,19 +74,30 @@ def _onnx_digests(path: Path) -> list[str] | None:
 
 def _surroundings() -> dict[str, object]:
     """What may change a result beside the check's own files and options."""
+    variables = (*_PREFIXES.split(), *registry.flags(), *(f"{each.name.upper()}_" for each in registry.runtimes()))
     return {
         "xrt": [digest(file) for file in files_under(Path(__file__).parents[1]) if file.suffix != ".pyc"],
         "python": [sys.executable, sys.version, *_installed()],
         "plugins": [digest(Path(plugin["path"])) for plugin in plugins.installed()],
         "machine": [platform.platform(), _processor(), os.cpu_count(), has_nvidia_gpu()],
-        "variables": sorted(item for item in os.environ.items() if item[0].startswith(_VARIABLES)),
+        "variables": sorted(item for item in os.environ.items() if item[0].startswith(variables)),
     }
 
 
 def key(form: Form, options: Options, run: bool) -> str | None:
     """None when the result also depends on something that cannot be hashed: code, or another environment."""
     in_memory = any(isinstance(argument, Mapping) for argument in options.inputs)
-    if options.no_cache or form.kind == "builder" or form.modules or options.trust or options.python or in_memory:
+    # An added runtime's code may be edited in place, with no new version.
+    added = any(not target.runtime.default for target in Roster.of(options.on, form.kind == "onnx").targets)
+    if (
+        added
+        or options.no_cache
+        or form.kind == "builder"
+        or form.modules
+        or options.trust
+        or options.python
+        or in_memory
+    ):
         return None
     contents = [_onnx_digests(form.path) if form.kind == "onnx" else [digest(form.path)]]
     contents += [_onnx_digests(Path(options.onnx))] if options.onnx else []
@@ -98,13 +110,12 @@ def key(form: Form, options: Options, run: bool) -> str | None:
 
 
 def is_repeatable(report: Report) -> bool:
-    """A time-out, a crash or anything on an accelerator may go otherwise next time."""
-    steady = all(run.status in (Status.OK, Status.CANNOT_RUN) and "@" not in run.target for run in report.runs)
-    cut_short = any("diagnosis" in text for text in report.unchecked)
-    died = any(
-        f.kind is Kind.CRASH or "its process" in f.message or "out of memory" in f.message for f in report.findings
+    """A time-out, a kill or a crash may go otherwise next time, and so may a GPU whose driver cannot be seen here."""
+    steady = all(run.status in (Status.OK, Status.CANNOT_RUN) for run in report.runs)
+    on_gpu = has_nvidia_gpu() and any(run.placement for run in report.runs)
+    return (
+        steady and not on_gpu and report.models[0].complete and all(f.kind is not Kind.CRASH for f in report.findings)
     )
-    return steady and not cut_short and not died and not any("did not finish" in f.message for f in report.findings)
 
 
 def fetch(name: str, staging: Path, destination: Path) -> Report | None:

@@ -10,12 +10,12 @@ from collections.abc import Iterator, Mapping, Sequence
 from concurrent import futures
 from typing import Any
 
+from xrt.commands.session import Progress
 from xrt.core.environment import VERSION
 from xrt.core.errors import UsageError
 from xrt.core.report import ExitCode, Report
 from xrt.project.delegate import Delegate
 from xrt.project.jobs import Job
-from xrt.project.pipeline import Progress
 
 _POLL_SECONDS = 1.0
 _CONNECT_SECONDS = 10.0

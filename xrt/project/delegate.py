@@ -18,9 +18,9 @@ import threading
 from collections.abc import Callable, Mapping
 from typing import IO, Self
 
+from xrt.commands.session import Progress
 from xrt.core.report import ExitCode, Report
 from xrt.project.jobs import Job
-from xrt.project.pipeline import Progress
 from xrt.workers.launch import Workers
 
 # The same search path finds the same xrt, however the parent came by it.

@@ -6,10 +6,11 @@ import os
 import traceback
 from dataclasses import dataclass
 
+from xrt.commands.session import Progress
 from xrt.core.errors import UsageError
 from xrt.core.options import Options, StrPath
 from xrt.core.report import ExitCode, ModelSummary, Report, Verdict
-from xrt.project.pipeline import Progress, check_model
+from xrt.project.pipeline import check_model
 from xrt.workers.launch import Workers
 
 

@@ -2,13 +2,10 @@
 
 from __future__ import annotations
 
-import contextlib
 import os
-import shutil
-import tempfile
-from collections.abc import Callable, Iterator
 from pathlib import Path
 
+from xrt.commands.session import Progress, default_folder, run_in
 from xrt.core.errors import UsageError
 from xrt.core.options import Options, StrPath
 from xrt.core.report import Report
@@ -18,26 +15,9 @@ from xrt.project import cache
 from xrt.readers.files import input_paths
 from xrt.sources import forms
 from xrt.sources.forms import Form
-from xrt.storage.folder import RunFolder
+from xrt.sources.workers import tensorflow_worker
 from xrt.workers.launch import Workers
-
-Progress = Callable[[str], None]
-
-
-def default_folder(name: str) -> Path:
-    return Path("exports") / name
-
-
-@contextlib.contextmanager
-def system_errors() -> Iterator[None]:
-    try:
-        yield
-    except OSError as error:
-        which = f" ({error.filename})" if error.filename else ""
-        raise UsageError(
-            f"A file could not be written{which}: {error.strerror or error}.",
-            "Free some space, or choose other folders with --out and TMPDIR. The previous run is untouched.",
-        ) from error
+from xrt.workers.session import Session
 
 
 def check_model(
@@ -48,31 +28,27 @@ def check_model(
     roster = Roster.of(options.on, source_is_onnx=form.kind == "onnx")
     given = _given_files(form, options, run)
     out = Path(options.out) if options.out else default_folder(form.name)
-    with system_errors(), RunFolder(out, keep=given) as folder:
+
+    def cached(session: Session) -> Report:
         key = cache.key(form, options, run)
-        report = cache.fetch(key, folder.staging, out) if key else None
-        if report is None:
-            report = accept.apply(_run_stages(form, options, roster, workers, folder, progress, run), options, run)
-            workers.move_logs(folder.staging / "logs")
-            if key and key == cache.key(form, options, run):  # a file may have changed while it was being checked
-                cache.store(key, folder.staging, report)
-        (folder.staging / "report.json").write_text(report.to_json(), encoding="utf-8")
-        folder.commit()
-    return report
+        if key and (report := cache.fetch(key, session.staging, out)):
+            return report
+        report = accept.apply(_afresh(session, form, roster, run), options, run)
+        workers.move_logs(session.staging / "logs")
+        if key and key == cache.key(form, options, run):  # a file may have changed while it was being checked
+            cache.store(key, session.staging, report)
+        return report
+
+    return run_in(out, given, options, workers, progress, cached)
 
 
-def _run_stages(
-    form: Form, options: Options, roster: Roster, workers: Workers, folder: RunFolder, progress: Progress, run: bool
-) -> Report:
+def _afresh(session: Session, form: Form, roster: Roster, run: bool) -> Report:
     if form.kind != "onnx":  # TensorFlow takes seconds to import, so it starts before xrt's own heavy imports
-        workers.tensorflow(options.interpreter).start()
-    from xrt.commands.check import Stages
+        tensorflow_worker(session.workers, session.options.interpreter).start()
+    from xrt.commands import check, summary
 
-    scratch = Path(tempfile.mkdtemp(prefix="check-", dir=workers.folder))
-    try:
-        return Stages(form, options, roster, workers, scratch, folder, progress).report(run)
-    finally:
-        shutil.rmtree(scratch, ignore_errors=True)
+    steps = check.check(session, form, roster) if run else check.export(session, form)
+    return summary.report_of(session, form.name, str(form.path) + (f":{form.function}" if form.function else ""), steps)
 
 
 def _given_files(form: Form, options: Options, run: bool) -> list[Path]:

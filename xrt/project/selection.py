@@ -7,13 +7,13 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+from xrt.commands.session import default_folder
 from xrt.core.errors import UsageError
 from xrt.core.options import FLAGS, Options, StrPath
 from xrt.core.targets import Roster
 from xrt.project.batch import unique_names
 from xrt.project.config import Config, Entry
 from xrt.project.jobs import Job
-from xrt.project.pipeline import default_folder
 from xrt.sources.forms import model_name
 
 _EXPORTS = {name for name, flag in FLAGS.items() if flag.is_for("export")}

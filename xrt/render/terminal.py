@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import re
 import textwrap
 from collections.abc import Iterator, Sequence
 from pathlib import Path
@@ -11,19 +10,13 @@ from rich.text import Text
 
 from xrt.core.cases import output_of, shape_text
 from xrt.core.report import Comparison, Finding, Kind, ModelSummary, Report, Run, Severity, Status, Verdict
-from xrt.core.wording import listed, number
+from xrt.core.wording import listed, number, printable
 
 _COLOURS = {Verdict.PASS: "green", Verdict.FAIL: "red", Verdict.INCONCLUSIVE: "yellow", None: "red"}
 SEVERITY_STYLES = {Severity.ERROR: "red", Severity.WARNING: "yellow", Severity.NOTE: "dim"}
-_CONTROL = re.compile(r"[\x00-\x1f\x7f-\x9f\u2028\u2029\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
 # What fits one screen. The report file has everything.
 MAX_OUTPUTS, MAX_FINDINGS, MAX_INPUTS = 2, 6, 4
 _LABEL = 10
-
-
-def printable(text: str) -> str:
-    """Names come from the model, and must not be able to move the cursor or recolour the terminal."""
-    return _CONTROL.sub(lambda match: match[0].encode("unicode_escape").decode(), text)
 
 
 def wrapped(lead: str, text: str, width: int, style: str = "dim") -> Text:
@@ -131,28 +124,31 @@ def _is_explained(finding: Finding) -> bool:
     )
 
 
-def _facts(report: Report, model: ModelSummary) -> Iterator[tuple[str, str]]:
-    domains = [f"{port.name} {shape_text(port.shape)}: {port.domain}" for port in model.inputs if port.domain]
-    if domains:
-        yield (
-            "inputs",
-            "; ".join(domains[:MAX_INPUTS])
-            + (f"; and {len(domains) - MAX_INPUTS} more" if domains[MAX_INPUTS:] else ""),
-        )
+def _of_cases(model: ModelSummary) -> Iterator[tuple[str, str]]:
+    if domains := [f"{port.name} {shape_text(port.shape)}: {port.domain}" for port in model.inputs if port.domain]:
+        more = f"; and {len(domains) - MAX_INPUTS} more" if domains[MAX_INPUTS:] else ""
+        yield "inputs", "; ".join(domains[:MAX_INPUTS]) + more
     if model.verdict is not Verdict.FAIL:
         if model.coverage:
             yield "coverage", model.coverage.text
         held = [f"{i.output} {i.text} ({i.standing})" for i in model.invariants if i.text != "finite"]
         if held or model.properties:
             yield "holds", "; ".join([*held[:3], *model.properties])
-    for run in report.runs:
-        if run.placement:
-            elsewhere = f"; on the CPU: {listed(run.placement.elsewhere, 5)}" if run.placement.elsewhere else ""
-            yield "device", f"{run.target} ran {run.placement.placed} of {run.placement.total} ops{elsewhere}"
-        if run.status is Status.OK and run.detail and run.detail != "the file's own shapes":
-            yield "set-up", run.detail if run.target.startswith("tf") else f"{run.target} needs {run.detail}"
-        if skipped := sum(comparison.unjudged for comparison in run.outputs):
-            yield "ties", f"{skipped:,} values that rounding alone can change were not judged in {run.target}"
+
+
+def _of_run(run: Run) -> Iterator[tuple[str, str]]:
+    if run.placement:
+        elsewhere = f"; on the CPU: {listed(run.placement.elsewhere, 5)}" if run.placement.elsewhere else ""
+        yield "device", f"{run.target} ran {run.placement.placed} of {run.placement.total} ops{elsewhere}"
+    if run.notice:
+        yield "set-up", run.notice
+    if skipped := sum(comparison.unjudged for comparison in run.outputs):
+        yield "ties", f"{skipped:,} values that rounding alone can change were not judged in {run.target}"
+
+
+def _facts(report: Report, model: ModelSummary) -> Iterator[tuple[str, str]]:
+    yield from _of_cases(model)
+    yield from (fact for run in report.runs for fact in _of_run(run))
     if model.state:
         yield "state", "; ".join(f"feed {state.output} to {state.input} on the next call" for state in model.state)
     if report.mendings:

@@ -27,8 +27,8 @@ FORMAT = 1
 MANIFEST = "manifest.json"
 ENTRIES = ("model.onnx", "report.json", "io.npz", "fresh.onnx", "repro", "logs", "record")
 _LOCK, _STAGING, _PREVIOUS = ".xrt-lock", ".xrt-staging-", ".xrt-previous"
-# Files in a staged run that are no part of it: its lock, and the copies that tract's worker makes.
-_WORKING = (".xrt", ".bare-")
+# Files in a staged run that are no part of it: its lock, and the copies that an adapter makes.
+_WORKING = ".xrt"
 _ELSEWHERE = "Choose another folder with --out."
 
 

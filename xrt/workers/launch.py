@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import contextlib
+import dataclasses
+import io
 import json
 import os
 import queue
@@ -12,36 +14,40 @@ import subprocess
 import sys
 import tempfile
 import threading
-from collections.abc import Mapping
 from pathlib import Path
-from typing import IO, Any, Self
+from typing import IO, Any, Self, TypeVar
 
+from xrt.core import registry
 from xrt.core.errors import Stopped, UsageError, WorkerBug
+from xrt.core.targets import Env, Target
+from xrt.workers.requests import Call
+from xrt.workers.serve import OUT_OF_MEMORY
 from xrt.workers.wire import decode, encode
 
+R = TypeVar("R")
 _MAIN = Path(__file__).with_name("main.py")
 # Importing TensorFlow from a cold disk can take minutes, and is not what --timeout is about.
 START_SECONDS = 600.0
 _QUIET = {"TF_CPP_MIN_LOG_LEVEL": "1", "RUST_BACKTRACE": "0", "KERAS_BACKEND": "tensorflow", "PYTHONWARNINGS": "ignore"}
-_QUIET["ORT_DISABLE_TELEMETRY"] = "1"
 _LOG_TAIL_BYTES = 16000
+_FROM_OUTSIDE = {"SIGKILL": ", perhaps for lack of memory", "SIGTERM": "", "SIGHUP": "", "SIGINT": "", "SIGXCPU": ""}
 
 
 class Worker:
     """One process, started on first use and again after it dies. `setup` is its first request each time."""
 
-    def __init__(
-        self, name: str, folder: Path, python: str, env: Mapping[str, str], setup: tuple[str, dict[str, Any]] | None
-    ) -> None:
+    def __init__(self, name: str, folder: Path, env: Env, setup: Call[Any] | None) -> None:
         self.name = name
         self.log = folder / "log"
         # Handles from an earlier process are void, so callers compare this with the one they loaded under.
         self.generation = 0
-        self._folder, self._python, self._env, self._setup = folder, python, env, setup
+        self._folder, self._env, self._setup = folder, env, setup
         self._process: subprocess.Popen[bytes] | None = None
         self._replies: queue.SimpleQueue[bytes] = queue.SimpleQueue()
         self._requests: queue.SimpleQueue[bytes] = queue.SimpleQueue()
         self._ready = self._closed = False
+        # What the log held before this request says nothing of why it died.
+        self._logged = 0
         # Held by a caller whose requests must all reach the same process.
         self.lock = threading.RLock()
 
@@ -49,7 +55,7 @@ class Worker:
         """Start without waiting, so that the worker's imports overlap other work."""
         with self.lock:
             if self._closed:
-                raise Stopped("crashed", "the check was interrupted")
+                raise Stopped("killed", "the check was interrupted")
             if self._process is None:
                 self._spawn()
         return self
@@ -70,16 +76,17 @@ class Worker:
                 self._ready = True
             return self.generation
 
-    def request(self, do: str, timeout: float, **arguments: Any) -> Any:
+    def request(self, request: Call[R], timeout: float = START_SECONDS) -> R:
         with self.lock:
             self.ready()
-            self._send(do, arguments)
+            self._logged = self.log.stat().st_size
+            self._send(request)
             return self._receive(timeout)
 
-    def notify(self, do: str, **arguments: Any) -> None:
+    def notify(self, request: Call[Any]) -> None:
         """A request with no arrays and no reply."""
         if self._process:
-            self._write({"do": do, "arguments": arguments, "quiet": True})
+            self._write({"call": encode(request, io.BytesIO()), "quiet": True})
 
     def stop(self) -> None:
         process, self._process, self._ready = self._process, None, False
@@ -102,26 +109,26 @@ class Worker:
         self._requests, self._replies = queue.SimpleQueue(), queue.SimpleQueue()
         with self.log.open("ab") as log:
             self._process = subprocess.Popen(
-                [self._python, str(_MAIN), str(self._folder)],
+                [self._env.python or sys.executable, str(_MAIN), str(self._folder)],
                 stdin=subprocess.PIPE,
                 stdout=subprocess.PIPE,
                 stderr=log,
-                env={**os.environ, **_QUIET, **self._env},
+                env={**os.environ, **_QUIET, **registry.variables(), **dict(self._env.variables)},
             )
         threading.Thread(target=_relay, args=(self._process.stdout, self._replies), daemon=True).start()
         threading.Thread(target=_feed, args=(self._process.stdin, self._requests), daemon=True).start()
         try:
             if self._setup:
-                self._send(*self._setup)
+                self._send(self._setup)
         except OSError:
             self.stop()  # or its first reply would be awaited for ever
             raise
 
-    def _send(self, do: str, arguments: dict[str, Any]) -> None:
+    def _send(self, request: Call[Any]) -> None:
         with (self._folder / "request").open("wb") as file:
-            packed = encode(arguments, file)
+            packed = encode(request, file)
         # A shared worker outlives its caller's changes of directory, and relative paths must mean the same to both.
-        self._write({"do": do, "arguments": packed, "directory": _directory()})
+        self._write({"call": packed, "directory": _directory()})
 
     def _write(self, message: dict[str, Any]) -> None:
         self._requests.put(json.dumps(message).encode() + b"\n")
@@ -139,21 +146,23 @@ class Worker:
         if not line.endswith(b"\n"):
             code = process.wait() if process else 0
             self.stop()
-            raise Stopped("crashed", self._obituary(code))
+            raise self._obituary(code)
         reply = json.loads(line)
         if "error" in reply:
             raise _exception(reply["error"])
         with (self._folder / "reply").open("rb") as file:
             return decode(reply["result"], file)
 
-    def _obituary(self, code: int) -> str:
-        if code == -getattr(signal, "SIGKILL", 9):
-            return "its process was killed (SIGKILL), perhaps for lack of memory"
+    def _obituary(self, code: int) -> Stopped:
         how = signal.Signals(-code).name if -code in signal.valid_signals() else f"exit code {code}"
-        lines = self.log.read_bytes()[-_LOG_TAIL_BYTES:].decode(errors="replace").splitlines()
+        if how in _FROM_OUTSIDE:
+            return Stopped("killed", f"its process was killed ({how}){_FROM_OUTSIDE[how]}")
+        lines = self.log.read_bytes()[self._logged :][-_LOG_TAIL_BYTES:].decode(errors="replace").splitlines()
+        if any(map(OUT_OF_MEMORY.search, lines)):
+            return Stopped("killed", "its process ran out of memory")
         telling = [i for i, line in enumerate(lines) if "panicked at" in line or line.startswith("F0") or " F " in line]
         last = " ".join(lines[telling[0] : telling[0] + 2]) if telling else ""
-        return f"its process died ({how})" + (f": {last[:300]}" if last else "")
+        return Stopped("crashed", f"its process died ({how})" + (f": {last[:300]}" if last else ""))
 
 
 def _directory() -> str | None:
@@ -190,29 +199,24 @@ class Workers:
 
     def __init__(self) -> None:
         self.folder = Path(tempfile.mkdtemp(prefix="xrt-"))
-        self._workers: dict[str, Worker] = {}
+        self._workers: dict[tuple[str, Env], Worker] = {}
         self._lock = threading.Lock()
 
-    def get(self, name: str, python: str | None = None, env: Mapping[str, str] | None = None) -> Worker:
-        return self._find(name, python, env or {}, None)
-
-    def tensorflow(
-        self, python: str | None = None, plugins: tuple[str, ...] = (), accelerators: bool = False
-    ) -> Worker:
-        """The one TensorFlow worker for an interpreter, a set of plugins and a view of the devices."""
-        name = "tensorflow" + ("-plugin" if plugins else "-devices" if accelerators else "")
-        setup = {"plugins": list(plugins), "accelerators": accelerators or bool(plugins)}
-        return self._find(name, python, {}, ("sources.tensorflow.start.begin", setup))
-
-    def _find(
-        self, name: str, python: str | None, env: Mapping[str, str], setup: tuple[str, dict[str, Any]] | None
-    ) -> Worker:
-        key = json.dumps([name, python, env, setup])
+    def get(self, name: str, env: Env | None = None, setup: Call[Any] | None = None) -> Worker:
+        """The one worker of this name for an environment."""
+        key = name, env or Env()
         with self._lock:
             if key not in self._workers:
                 folder = Path(tempfile.mkdtemp(prefix=f"{name}-", dir=self.folder))
-                self._workers[key] = Worker(name, folder, python or sys.executable, env, setup)
+                self._workers[key] = Worker(name, folder, key[1], setup)
             return self._workers[key]
+
+    def of(self, target: Target, tf32: bool = True) -> Worker:
+        """A device that crashes must not take the CPU's results with it, so it has a worker of its own."""
+        env, devices = target.env, target.runtime.devices
+        if target.device and devices and not tf32:
+            env = dataclasses.replace(env, variables=(*env.variables, *devices.tf32_variables.items()))
+        return self.get(target.family + "-device" * bool(target.device), env)
 
     def move_logs(self, destination: Path) -> None:
         """Hand what the libraries printed since the last call to a run folder."""

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, TypedDict
 
 import numpy as np
 
@@ -85,6 +85,12 @@ class Survey:
         }
 
 
+class Tapped(TypedDict):
+    steps: list[dict[str, Any]]
+    values: dict[str, Array]
+    noise: dict[str, float]
+
+
 class Taps:
     def __init__(self, stepper: Stepper) -> None:
         self._stepper = stepper
@@ -119,5 +125,5 @@ class Taps:
                 excess = float(change.max(initial=0, where=np.isfinite(change))) / units
             self._noise[name] = max(self._noise.get(name, 0.0), excess)
 
-    def result(self) -> dict[str, Any]:
+    def result(self) -> Tapped:
         return {"steps": self._steps, "values": self._values, "noise": self._noise}

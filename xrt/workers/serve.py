@@ -1,44 +1,52 @@
-"""The request loop, and the requests that every runtime answers in the same way.
-
-A runtime is a module with `load(graph, options)`, which returns an object with `run(feeds, fetches)`.
-"""
+"""The request loop, and the requests that every loaded graph answers in the same way."""
 
 from __future__ import annotations
 
 import contextlib
 import errno
 import faulthandler
-import importlib
+import io
 import itertools
 import json
 import os
 import queue
+import re
 import threading
 import traceback
+from collections.abc import Mapping, Sequence
 from typing import Any, BinaryIO
 
 from xrt.core.errors import Stopped, UsageError
-from xrt.core.tensors import Tensors
+from xrt.core.tensors import Array, Tensors
+from xrt.workers.requests import Call
 from xrt.workers.wire import decode, encode
 
 _PACKAGE = os.path.dirname(os.path.dirname(os.path.abspath(__file__)))
 _FULL = (errno.ENOSPC, errno.EFBIG, *([errno.EDQUOT] if os.name == "posix" else []))
+# How allocators in C++, Rust, CUDA and TensorFlow say so.
+OUT_OF_MEMORY = re.compile(
+    r"out[ _]of[ _]memory|bad_alloc|bad allocation|_ALLOC_FAILED|failed to allocate memory|OOM when allocating"
+    r"|memory allocation of \d+ bytes failed",
+    re.IGNORECASE,
+)
 _loaded: dict[int, Any] = {}
 _handles = itertools.count()
 
 
-def load(runtime: str, graph: Any, options: dict[str, Any]) -> int:
+def load(opener: Call[Any]) -> int:
     handle = next(_handles)
-    _loaded[handle] = importlib.import_module(f"xrt.{runtime}").load(graph, options)
+    _loaded[handle] = opener.make()
     return handle
 
 
-def run(handle: int, calls: list[Tensors], fetches: list[str], carry: dict[str, str]) -> list[Tensors]:
+def run(
+    handle: int, calls: Sequence[Tensors], fetches: Sequence[str], carry: Mapping[str, str]
+) -> list[dict[str, Array]]:
     """Make consecutive calls from a fresh state, feeding each output in `carry` back to its input."""
     model = _loaded[handle]
     if hasattr(model, "reset"):
         model.reset()
-    results, carried = [], {}  # type: (list[Tensors], dict[str, Any])
+    results, carried = [], {}  # type: (list[dict[str, Array]], dict[str, Any])
     for feeds in calls:
         outputs = model.run({**feeds, **carried}, list(dict.fromkeys([*fetches, *carry])))
         carried = {target: outputs[source] for source, target in carry.items()}
@@ -46,8 +54,8 @@ def run(handle: int, calls: list[Tensors], fetches: list[str], carry: dict[str, 
     return results
 
 
-def ask(handle: int, method: str, arguments: dict[str, Any]) -> Any:
-    return getattr(_loaded[handle], method)(**arguments)
+def ask(handle: int, method: str, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
+    return getattr(_loaded[handle], method)(*args, **kwargs)
 
 
 def release(handle: int) -> None:
@@ -79,33 +87,37 @@ def _listen(requests: BinaryIO, pending: queue.SimpleQueue[bytes]) -> None:
 
 
 def _answer(request: dict[str, Any], scratch: str) -> Any:
-    module, _, name = request["do"].rpartition(".")
-    function = getattr(importlib.import_module(f"xrt.{module}"), name)
     if request.get("quiet"):
-        return function(**request["arguments"])
+        return decode(request["call"], io.BytesIO()).make()
     if request["directory"]:
         os.chdir(request["directory"])
     with open(os.path.join(scratch, "request"), "rb") as file:
-        arguments = decode(request["arguments"], file)
-    result = function(**arguments)
+        wanted = decode(request["call"], file)
+    result = wanted.make()
     with open(os.path.join(scratch, "reply"), "wb") as file:
         return encode(result, file)
 
 
-def _describe(error: BaseException) -> dict[str, Any]:
-    if isinstance(error, UsageError):
-        return {"status": "usage", "message": error.message, "hint": error.hint}
-    if isinstance(error, Stopped):
-        return {"status": error.status, "message": error.message}
-    if isinstance(error, MemoryError):
-        return {"status": "crashed", "message": "it ran out of memory"}
-    ours = traceback.extract_tb(error.__traceback__)[-1].filename.startswith(_PACKAGE + os.sep)
+def _system_error(error: BaseException, ours: bool) -> dict[str, Any] | None:
     if isinstance(error, OSError) and (ours or error.errno is not None):
         return {"status": "system", "errno": error.errno, "message": error.strerror or str(error)}
     # A library reports a full disk in its own words, and must not be blamed for it.
     full = next((code for code in _FULL if os.strerror(code) in str(error)), None)
     if full or (isinstance(error, OSError) and " requested and " in str(error)):  # NumPy's short write
         return {"status": "system", "errno": full or errno.ENOSPC, "message": os.strerror(full or errno.ENOSPC)}
+    return None
+
+
+def _describe(error: BaseException) -> dict[str, Any]:
+    if isinstance(error, UsageError):
+        return {"status": "usage", "message": error.message, "hint": error.hint}
+    if isinstance(error, MemoryError) or OUT_OF_MEMORY.search(str(error)):
+        return {"status": "killed", "message": "it ran out of memory"}
+    if isinstance(error, Stopped):
+        return {"status": error.status, "message": error.message}
+    ours = traceback.extract_tb(error.__traceback__)[-1].filename.startswith(_PACKAGE + os.sep)
+    if system := _system_error(error, ours):
+        return system
     if ours and isinstance(error, ModuleNotFoundError):
         return {"status": "absent", "message": f"{error.name} is not installed"}
     # A runtime must not be blamed for a slip in the code that drives it.

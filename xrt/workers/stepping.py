@@ -8,7 +8,7 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any, Callable
+from typing import Any, Callable, Literal
 
 import numpy as np
 
@@ -16,6 +16,8 @@ from xrt.core.tensors import Array, Tensors, dtype_name
 from xrt.workers import observe
 from xrt.workers.jitter import RANKINGS, Jitter
 
+# For an ONNX file: a runtime's kernels, the same kept off any int8 path that can saturate, or `onnx.reference`'s.
+Engine = Literal["plain", "exact", "reference"]
 Watcher = Callable[["Step", Sequence[Any], Sequence[Any]], None]
 
 
@@ -29,6 +31,25 @@ class Step:
     bodies: dict[str, Any] = field(default_factory=dict)
     # Tensors that must exist first though they are no operands: TensorFlow 1's control edges.
     after: list[str] = field(default_factory=list)
+
+
+@dataclass(frozen=True)
+class Probe:
+    """The arguments of `Jitter`."""
+
+    seed: int
+    units: float
+    every_op: bool
+    unit: str | None = None
+
+
+@dataclass(frozen=True)
+class StepOptions:
+    probe: Probe | None = None
+    float64: bool = False
+    # A fetched tensor that is also fed is computed anew from the fed operands.
+    replay: bool = False
+    engine: Engine = "plain"
 
 
 def needed_steps(steps: Sequence[Step], known: Iterable[str], wanted: Iterable[str]) -> list[Step]:
@@ -45,19 +66,14 @@ def needed_steps(steps: Sequence[Step], known: Iterable[str], wanted: Iterable[s
 
 
 class Stepper:
-    """Options: `probe` (the arguments of `Jitter`), `float64`, and `replay`.
-
-    With `replay`, a fetched tensor that is also fed is computed anew from the fed operands.
-    """
-
     channel_axis = -1
 
-    def __init__(self, steps: list[Step], constants: Mapping[str, Any], options: dict[str, Any]) -> None:
+    def __init__(self, steps: list[Step], constants: Mapping[str, Any], options: StepOptions) -> None:
         self.steps = steps
         self.constants = constants
-        self.float64 = bool(options.get("float64"))
-        self.replay = bool(options.get("replay"))
-        self.jitter = Jitter(**options["probe"]) if options.get("probe") else None
+        self.float64 = options.float64
+        self.replay = options.replay
+        self.jitter = Jitter(**vars(options.probe)) if options.probe else None
         self.watcher: Watcher | None = None
         self._prepared: dict[str, Any] = {}
 
@@ -87,7 +103,7 @@ class Stepper:
         outputs = self._watched(survey.watch, feeds, fetches)
         return {"outputs": outputs, **survey.result()}
 
-    def tap(self, feeds: Tensors, fetches: list[str], units: float, unit: str | None = None) -> dict[str, Any]:
+    def tap(self, feeds: Tensors, fetches: list[str], units: float, unit: str | None = None) -> observe.Tapped:
         """Every op as it ran, with its results and one figure for the rounding noise of each."""
         taps = observe.Taps(self)
         self._watched(taps.record, feeds, fetches)
@@ -98,6 +114,10 @@ class Stepper:
             finally:
                 self.jitter, self._prepared = None, {}
         return taps.result()
+
+    def narrow_ops(self) -> list[str]:
+        """Ops that a float64 run had to compute in float32."""
+        return []
 
     def values_of(self, names: list[str]) -> dict[str, Array]:
         return {name: np.asarray(self.constants[name]) for name in names}

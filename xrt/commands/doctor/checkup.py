@@ -18,6 +18,7 @@ class Library(Record):
 
 class Provider(Record):
     name: str
+    runtime: str = Field(default="", description="The family of the runtime that lists it.")
     starts: bool = Field(description="Whether it ran a small model, and did not fall back to the CPU.")
     detail: str | None = None
 

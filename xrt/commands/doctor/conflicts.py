@@ -6,6 +6,8 @@ import re
 from collections.abc import Iterator, Mapping
 
 from xrt.commands.doctor.checkup import Problem
+from xrt.core import registry
+from xrt.core.extension import SOURCE
 from xrt.core.report import Severity
 from xrt.core.wording import listed
 
@@ -34,11 +36,15 @@ def _sharing(names: list[str]) -> Iterator[Problem]:
 
 
 def of_onnx(versions: Mapping[str, str]) -> Iterator[Problem]:
-    yield from _sharing([name for name in versions if name.startswith("onnxruntime")])
+    for runtime in registry.runtimes():  # builds of one library, named after it
+        if runtime.format != SOURCE:
+            yield from _sharing(
+                [name for name in runtime.packages if name in versions and name.startswith(runtime.family)]
+            )
     if "nvidia-cudnn-cu12" in versions and "nvidia-cudnn-cu13" in versions:
         yield _problem(
             "cuDNN is installed for both CUDA 12 and CUDA 13, and their libraries have the same names.",
-            "keep TensorFlow's CUDA and onnxruntime's in separate environments, and join them with --python",
+            "keep TensorFlow's CUDA and the ONNX runtime's in separate environments, and join them with --python",
         )
 
 

@@ -46,7 +46,7 @@ def stored_dtypes(options: Options) -> dict[str, str]:
     return found
 
 
-def wishes(options: Options, ports: Sequence[Port]) -> dict[str, dict[str, list[float]]]:
+def wishes(options: Options, ports: Sequence[Port]) -> tuple[dict[str, list[int]], dict[str, list[float]]]:
     """--shape and --range, by the operands' own names."""
     shapes = {require_port(n, ports, "--shape", _OPERAND).name: list(shape) for n, shape in options.shape.items()}
     ranges = {require_port(n, ports, "--range", _OPERAND).name: list(ends) for n, ends in options.range.items()}
@@ -54,7 +54,7 @@ def wishes(options: Options, ports: Sequence[Port]) -> dict[str, dict[str, list[
         require_sane(name, shape)
     if endless := [name for name, ends in ranges.items() if not all(map(math.isfinite, ends))]:
         raise UsageError(f"--range {endless[0]} has no end.", "Give both bounds.")
-    return {"shapes": shapes, "ranges": ranges}  # type: ignore[dict-item]
+    return shapes, ranges
 
 
 def read(options: Options, ports: Sequence[Port], outputs: Sequence[Port]) -> tuple[list[Case], list[str]]:

@@ -5,39 +5,44 @@ from __future__ import annotations
 import contextlib
 import dataclasses
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, TypeVar
 
 import numpy as np
 
 from xrt.cases.casebook import Casework
 from xrt.cases.coverage import Coverage
-from xrt.commands import summary
-from xrt.commands.judging import run_and_judge
+from xrt.commands import steps, summary
 from xrt.commands.op import findings, given
-from xrt.commands.session import session
-from xrt.core import environment
+from xrt.commands.session import Progress, default_folder, run_in
+from xrt.commands.summary import Result
 from xrt.core.cases import Case, Port, match_port
 from xrt.core.errors import Stopped, UsageError
+from xrt.core.findings import Notes, of_command, of_model
 from xrt.core.options import Options
-from xrt.core.report import Environment, Report, Run, Status
-from xrt.core.targets import Roster, Target
+from xrt.core.report import Report
+from xrt.core.targets import Roster
 from xrt.core.tensors import dtype_name, is_inexact
 from xrt.core.wording import gist
-from xrt.formats.onnx.exporting import Obtained
-from xrt.judge import invariants, randomness
-from xrt.judge.lab import Lab
-from xrt.judge.oracle import Oracle
-from xrt.project.pipeline import Progress, default_folder
+from xrt.formats.onnx.exporting import Export
+from xrt.judge import randomness
+from xrt.judge.standard import Outcome, Standard
 from xrt.readers.files import input_paths
+from xrt.runtimes.tensorflow import OP_MODES
 from xrt.sources.forms import Form
-from xrt.sources.subject import Bench, TfModel
-from xrt.storage.folder import write_npz
-from xrt.workers.launch import START_SECONDS, Workers
+from xrt.sources.subject import TfModel
+from xrt.sources.workers import tensorflow_worker
+from xrt.workers.launch import Workers
+from xrt.workers.requests import Call, Remote, call
+from xrt.workers.session import Session
 
-MODES = tuple(Target("tf", mode) for mode in ("eager", "graph", "xla"))
+if TYPE_CHECKING:
+    from xrt.sources.tensorflow.ops import prepare
+else:
+    prepare = Remote("xrt.sources.tensorflow.ops.prepare")
 
+R = TypeVar("R")
 # Each of these is a whole algorithm, whose inner roundings no probe can reach. Between the CPU's kernels and XLA's,
 # healthy ones differ by some 5e-6 of their value, just past the usual limit.
 _ALGORITHMS = re.compile(
@@ -49,12 +54,12 @@ ALGORITHM_FACTOR = 16
 
 def _roster(on: Sequence[str]) -> Roster:
     asked = Roster.of(on or ["all"], source_is_onnx=False)
-    if wrong := [target for target in asked.named if target.reads_onnx or target.mode == "predict"]:
+    if wrong := [target for target in asked.named if target.reads_onnx or target.mode not in OP_MODES]:
         raise UsageError(
             f"--on {wrong[0]} cannot run a lone TensorFlow op.",
             "Choose from tf:eager, tf:graph and tf:xla; add a device as in tf:eager@GPU:0.",
         )
-    return dataclasses.replace(asked, implied=tuple(target for target in asked.implied if target in MODES))
+    return dataclasses.replace(asked, implied=tuple(t for t in asked.implied if not t.reads_onnx), modes=OP_MODES)
 
 
 def compare_op(
@@ -71,83 +76,77 @@ def compare_op(
         raise UsageError(f"tf.raw_ops has no op named {name}.", "Give a name such as Exp or LRNGrad.")
     label = f"{short}-gradient" if gradient else short
     out = Path(options.out) if options.out else default_folder(label)
-    # The saved op has its shapes already, and every mode of a GPU joins in as it does under `all`.
-    own = dataclasses.replace(options, on=options.on or ("all",), shape={}, range={}, value={})
-    with session(own, workers, out, input_paths(options.inputs), progress) as run:
-        env, plugins = _environment(run.bench)
-        try:
-            prepared, cases, notes = _prepare(run.bench, options, name, dict(attrs or {}), gradient)
-            source = TfModel(run.bench, Form("saved-model", run.bench.scratch / "op", label))
-            work = _casework(source, cases)
-            lab = Lab(run.bench, source, run.staging, env, Obtained(), work, Oracle(source, work.reference))
-            _judge(lab, roster, plugins)
-        except Stopped as stop:
-            status = Status.TIMEOUT if stop.status == "timeout" else Status.ABSENT
-            stopped = [Run(target="the reference", status=status, detail=gist(stop.message))]
-            return run.finish(summary.build(label, name, str(out), [], env, options.strict, runs=stopped))
-        found = [
-            *findings.preconditions(lab, prepared, [case.name for case in cases]),
-            *findings.finite_differences(lab, prepared),
-            *lab.findings,
-            *findings.lone_kernel(lab, prepared),
-            *map(findings.note, [f"Compared {prepared['title']}.", *notes]),
-        ]
-        report = summary.build(label, f"tf.raw_ops.{prepared['op']}", str(out), found, env, options.strict, lab=lab)
+
+    def work(session: Session) -> Report:
+        results = _compare(session, options, roster, name, dict(attrs or {}), gradient)
+        report = summary.report_of(session, label, f"tf.raw_ops.{short}", results)
         # Coverage counts a model's layers and thresholds, which one op does not have.
-        return run.finish(
-            report.model_copy(update={"models": (report.models[0].model_copy(update={"coverage": None}),)})
+        return report.but(models=(report.models[0].but(coverage=None),))
+
+    # The saved op has its shapes already.
+    own = dataclasses.replace(options, shape={}, range={}, value={})
+    return run_in(out, input_paths(options.inputs), own, workers, progress, work)
+
+
+def _compare(
+    session: Session, options: Options, roster: Roster, name: str, attrs: dict[str, str], gradient: bool
+) -> Iterator[Result]:
+    session.progress.begin("making operands")
+    session = steps.with_environment(session, tensorflow=True)
+    prepared, cases, remarks = _prepare(session, options, name, attrs, gradient)
+    source = TfModel(session, Form("saved-model", session.scratch / "op", session.destination.name))
+    standard = Standard.of(source, _casework(source, name, cases)).with_invariants()
+    steps.write_first_case(standard)
+    standard, random = randomness.without_random_outputs(standard)
+    if any(_ALGORITHMS.fullmatch(node.op) for node in source.graph.nodes):
+        standard.oracle.rule = dataclasses.replace(
+            standard.oracle.rule, second=ALGORITHM_FACTOR * standard.oracle.rule.second
         )
+    trials, ran = steps.run_targets(standard, None, roster)
+    outcome = Outcome(standard, Export(), trials=trials)
+    notes = findings.preconditions(trials, prepared, [case.name for case in cases]) + findings.finite_differences(
+        prepared
+    )
+    notes += steps.explain(outcome, random + ran) + findings.lone_kernel(trials, prepared)
+    yield Result(
+        outcome, notes + Notes([of_command.op_compared(prepared["title"]), *map(of_model.about_inputs, remarks)])
+    )
 
 
-def _environment(bench: Bench) -> tuple[Environment, list[environment.Plugin]]:
+def _ask(session: Session, name: str, request: Call[R]) -> R:
     try:
-        described = bench.workers.get("probe", bench.python).request("workers.installed.describe", START_SECONDS)
-        bench.workers.tensorflow(bench.python).ready()
-    except (Stopped, OSError) as error:
-        where = f"--python {bench.options.python}" if bench.python else "This environment"
-        hint = "Run `xrt doctor` to see what is wrong."
-        raise UsageError(f"{where} cannot import TensorFlow: {gist(str(error))}.", hint) from error
-    return environment.record(described), environment.plugins_of(described)
-
-
-def _ask(bench: Bench, request: str, **arguments: Any) -> Any:
-    try:
-        return bench.clock.request(
-            bench.workers.tensorflow(bench.python), f"sources.tensorflow.ops.prepare.{request}", **arguments
-        )
+        return session.request(tensorflow_worker(session.workers, session.options.interpreter), request)
     except UsageError as error:
         raise UsageError(f"{gist(error.message)}.", error.hint) from error
     except Stopped as stop:
-        if stop.status == "timeout":
+        if stop.blameless:
             raise
         hint = "Check its operands and --attr; give operands of your own with --inputs."
-        raise UsageError(f"{arguments['name']} does not run on the CPU: {gist(stop.message)}.", hint) from stop
+        raise UsageError(f"{name} does not run on the CPU: {gist(stop.message)}.", hint) from stop
 
 
 def _prepare(
-    bench: Bench, options: Options, name: str, attrs: dict[str, str], gradient: bool
-) -> tuple[dict[str, Any], list[Case], list[str]]:
-    op = {"name": name, "attrs": attrs, "dtypes": given.stored_dtypes(options)}
-    described = _ask(bench, "describe", **op)
-    ports = [Port(operand, dtype, None) for operand, dtype in described["operands"].items()]
-    theirs, notes = given.read(options, ports, [Port(output, "float32", None) for output in described["outputs"]])
-    bench.progress("making operands")
-    settings = {"gradient": gradient, "seed": options.seed, "path": str(bench.scratch / "op")}
-    prepared = _ask(
-        bench, "prepare", **op, **settings, **given.wishes(options, ports), given=[case.feeds for case in theirs]
-    )
+    session: Session, options: Options, name: str, attrs: dict[str, str], gradient: bool
+) -> tuple[prepare.Prepared, list[Case], list[str]]:
+    dtypes = given.stored_dtypes(options)
+    operands, outputs = _ask(session, name, call(prepare.describe, name, attrs, dtypes))
+    ports = [Port(operand, dtype, None) for operand, dtype in operands.items()]
+    theirs, notes = given.read(options, ports, [Port(output, "float32", None) for output in outputs])
+    feeds, wishes, path = [case.feeds for case in theirs], given.wishes(options, ports), str(session.scratch / "op")
+    request = call(prepare.prepare, name, attrs, dtypes, gradient, feeds, *wishes, options.seed, path)
+    prepared = _ask(session, name, request)
     cases = []
-    for index, (style, feeds) in enumerate(prepared["cases"]):
+    for index, (style, own) in enumerate(prepared["cases"]):
         if style:
-            cases.append(Case(f"{index + 1}: {style}", (feeds,), stretched=" x " in style))
+            cases.append(Case(f"{index + 1}: {style}", (own,), stretched=" x " in style))
         elif any(prepared["problems"][index : index + 1]):  # outputs stored beside other operands say nothing of these
-            cases.append(Case(theirs[index].name, (feeds,), given=True))
+            cases.append(Case(theirs[index].name, (own,), given=True))
         else:
-            cases.append(dataclasses.replace(theirs[index], calls=(feeds,)))
+            cases.append(dataclasses.replace(theirs[index], calls=(own,)))
     return prepared, cases, notes
 
 
-def _casework(source: TfModel, cases: Sequence[Case]) -> Casework:
+def _casework(source: TfModel, name: str, cases: Sequence[Case]) -> Casework:
     work = Casework(Coverage(source.graph))
     with source.reference() as runner:
         for case in cases:
@@ -157,9 +156,9 @@ def _casework(source: TfModel, cases: Sequence[Case]) -> Casework:
             try:
                 work.reference[case] = source.run_case(runner, case)
             except Stopped as stop:
-                if stop.status == "timeout":
+                if stop.blameless:
                     raise
-                message = f"{source.form.name} rejects the operands in {case.name}: {gist(stop.message)}."
+                message = f"{name} rejects the operands in {case.name}: {gist(stop.message)}."
                 raise UsageError(message, "Check their shapes and values, and --attr.") from stop
         for case in work.cases[:1] if len(cases) == 1 else ():
             for companion in _companions(case):
@@ -179,15 +178,3 @@ def _companions(case: Case) -> list[Case]:
     name, data = max(case.feeds.items(), key=lambda item: item[1].size)
     rolled = {name: np.roll(data, 1)} if data.ndim else {}
     return [Case("companion", ({**case.feeds, **change},)) for change in (moved, rolled) if change]
-
-
-def _judge(lab: Lab, roster: Roster, plugins: Sequence[environment.Plugin]) -> None:
-    source = lab.source
-    first, outputs = next(iter(lab.work.reference.items()))
-    write_npz(lab.folder / "io.npz", {**first.feeds, **outputs})
-    if any(_ALGORITHMS.fullmatch(node.op) for node in source.graph.nodes):
-        lab.oracle.rule = dataclasses.replace(lab.oracle.rule, second=ALGORITHM_FACTOR * lab.oracle.rule.second)
-    lab.invariants = invariants.derive(source.graph, source.inputs, source.outputs, {})
-    randomness.find_randomness(lab)
-    run_and_judge(lab, roster, plugins)
-    lab.unchecked = [text for text in lab.unchecked if not text.startswith("tf:predict")]

@@ -8,18 +8,18 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from xrt.commands.replay.record import EXPORT
 from xrt.commands.replay.recording import Recording
 from xrt.commands.replay.source import RecordedSource
 from xrt.core.cases import Port, match_port
 from xrt.formats.onnx import exporting
 from xrt.formats.onnx import model as onnx_file
+from xrt.formats.onnx.exporting import NAME as EXPORT
 from xrt.formats.onnx.model import Unreadable
 from xrt.formats.paired import Paired
 from xrt.formats.pairing import Link, Side
-from xrt.judge import weights
-from xrt.sources.subject import Bench, OnnxFile
+from xrt.sources.subject import OnnxFile
 from xrt.storage import archive
+from xrt.workers.session import Session
 
 
 def is_recorded(path: Path, recording: Recording) -> bool:
@@ -49,11 +49,12 @@ def _side(plain: Mapping[str, Any], sources: Sequence[Port], files: Sequence[Por
 def pair_as_recorded(source: RecordedSource, file: OnnxFile, recording: Recording) -> Paired:
     """Pairing by value again would let a runtime that swaps two outputs pair them to suit itself."""
     assert recording.file is not None
-    paired = Paired(source, file, recording.file.states)
-    if pairing := recording.file.pairing:
-        paired.inputs = _side(pairing["inputs"], source.inputs, file.inputs)
-        paired.outputs = _side(pairing["outputs"], source.outputs, file.outputs)
-    return paired
+    states = {state["output"]: state["input"] for state in recording.file.states}
+    paired = Paired.of(source, file, states, recording.file.unit)
+    if not (pairing := recording.file.pairing):
+        return paired
+    inputs = _side(pairing["inputs"], source.inputs, file.inputs)
+    return dataclasses.replace(paired, inputs=inputs, outputs=_side(pairing["outputs"], source.outputs, file.outputs))
 
 
 def names_that_apply(recording: Recording, file: OnnxFile) -> dict[str, dict[str, str]]:
@@ -72,23 +73,13 @@ def names_that_apply(recording: Recording, file: OnnxFile) -> dict[str, dict[str
 class Original:
     """The recorded file, opened only if it is needed, and only if it is intact and had agreed with the reference."""
 
-    def __init__(self, run: Path, recording: Recording, bench: Bench) -> None:
-        self._path, self._recording, self._bench = run / EXPORT, recording, bench
+    def __init__(self, run: Path, recording: Recording, session: Session) -> None:
+        self._path, self._recording, self._session = run / EXPORT, recording, session
         self.usable = bool(recording.file and recording.file.agreed) and is_recorded(self._path, recording)
 
     @functools.cached_property
     def paired(self) -> Paired:
         names = {name: self._recording.options[name] for name in ("map", "state")}
-        bench = dataclasses.replace(self._bench, options=dataclasses.replace(self._bench.options, **names))
-        file = exporting.open_file(bench, self._path)
-        return pair_as_recorded(RecordedSource(bench, self._recording), file, self._recording)
-
-
-def compare_weights(
-    source: RecordedSource, original: OnnxFile, file: OnnxFile, unit: str | None
-) -> weights.WeightReport:
-    """The source's weights are not recorded, so those of the export that the check proved take their place."""
-    ours = original.weights(weights.comparable(original.graph))
-    theirs = weights.stored_weights(file.graph, file.weights(list(file.graph.constants)))
-    source.graph = dataclasses.replace(source.graph, constants={**source.graph.constants, **original.graph.constants})
-    return weights.compare(original.graph, ours, file.graph, theirs, unit)
+        session = self._session.with_options(**names)
+        file = exporting.open_file(session, self._path)
+        return pair_as_recorded(RecordedSource(session, self._recording), file, self._recording)

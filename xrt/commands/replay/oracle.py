@@ -21,6 +21,7 @@ from xrt.judge import noise
 from xrt.judge.noise import Allowance
 from xrt.judge.oracle import GROSS, Oracle, Outputs
 from xrt.sources.subject import Subject
+from xrt.workers.stepping import Engine
 
 # Two graphs of one function round at different ops, which makes their noise differ by about this much.
 LIKE_NOISE = 4
@@ -53,33 +54,32 @@ def _recentred(reference: Array, base: Array, probe: Array) -> Array:
 
 class RecordedOracle(Oracle):
     def __init__(self, source: Subject, recording: Recording, gauge: Gauge, unit: str | None = None) -> None:
-        super().__init__(source, recording.reference, unit)
+        super().__init__(source, recording.reference, unit, recording.random)
         self._recording, self._gauge = recording, gauge
-        self._recorded = {} if source.bench.options.tolerance else recording.allowances.get(unit, {})
+        self._recorded = {} if source.session.options.tolerance else recording.allowances.get(unit, {})
         self._allowances.update(self._recorded)
-        self._bases: dict[Case, tuple[str | None, Outputs] | None] = {}
-        self.random = recording.random
+        self._bases: dict[Case, tuple[Engine, Outputs] | None] = {}
 
-    def in_unit(self, unit: str) -> Oracle:
+    def _like(self, unit: str | None) -> Oracle:
         return RecordedOracle(self.source, self._recording, self._gauge, unit)
 
-    def _base(self, paired: Paired, case: Case) -> tuple[str | None, Outputs] | None:
-        """An engine that can step the file, and its unmoved outputs. This machine may have no onnxruntime."""
-        for engine in (None, "reference"):
+    def _base(self, paired: Paired, case: Case) -> tuple[Engine, Outputs] | None:
+        """An engine that can step the file, and its unmoved outputs. This machine may lack the usual kernels."""
+        engines: tuple[Engine, ...] = ("plain", "reference")
+        for engine in engines:
             if case not in self._bases:
                 with contextlib.suppress(Stopped), paired.file.steps(engine=engine) as runner:
                     self._bases[case] = engine, self._ordered(paired.run_case(runner, case))
         return self._bases.setdefault(case, None)
 
     def _probe(self, cases: Sequence[Case], seed: int, stage: int) -> list[Outputs]:
-        self.source.bench.progress("measuring rounding noise")
-        probe = {"seed": seed, "units": self.rule.units if stage == 2 else 1, "every_op": stage == 2, "unit": self.unit}
+        self.source.session.progress("measuring rounding noise")
         paired, results = self._gauge.open(), []
         for case in cases:
             moved: Outputs = {}
             if paired and (found := self._base(paired, case)):
                 engine, base = found
-                with contextlib.suppress(Stopped), paired.file.steps(engine=engine, probe=probe) as runner:
+                with contextlib.suppress(Stopped), paired.file.steps(self._moves(seed, stage), engine=engine) as runner:
                     outputs = self._ordered(paired.run_case(runner, case))
                     moved = {
                         key: _recentred(array, base[key], outputs[key])
@@ -96,12 +96,12 @@ class RecordedOracle(Oracle):
         found = super().allowances(case, stage)
         if stage < 2 or case not in self._gauge.blind or (case, 2) in self._recorded:
             return found
-        return found if self.source.bench.options.tolerance else found | self._gross(case, GROSS)
+        return found if self.source.session.options.tolerance else found | self._gross(case, GROSS)
 
     def guessed(self) -> list[Case]:
         """The cases that were cleared by an allowance which cannot be relied on."""
         cleared = {case for (case, _), stage in self._stages.items() if (case, stage) not in self._recorded}
-        if self.source.bench.options.tolerance:
+        if self.source.session.options.tolerance:
             return []
         sound = self._gauge.trusted or not cleared & self._gauge.measured or self._gauge_is_like_the_source()
         return [case for case in self.reference if case in cleared and (case in self._gauge.blind or not sound)]

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -11,15 +11,15 @@ import numpy as np
 from xrt.core.cases import Case
 from xrt.core.report import Culprit, Finding, Kind, Severity
 from xrt.formats.onnx import model as onnx_file
-from xrt.formats.paired import Paired
+from xrt.formats.onnx.exporting import NAME as EXPORT
 from xrt.formats.pairing import Side
 from xrt.graphs.graph import Graph
-from xrt.judge.lab import Lab
 from xrt.judge.noise import Allowance
+from xrt.judge.standard import Outcome
+from xrt.sources.subject import Subject
 from xrt.storage import archive
 from xrt.storage.folder import ENTRIES
 
-EXPORT = "model.onnx"
 # The options that decide how the recorded cases are judged.
 OPTIONS = ("on", "shape", "map", "state", "only_inputs", "strict", "atol", "rtol", "seed", "accepted")
 
@@ -48,15 +48,13 @@ def _allowance(allowance: Allowance) -> dict[str, Any]:
     }
 
 
-def _allowances(lab: Lab, numbers: Mapping[Case, int]) -> list[dict[str, Any]]:
+def _allowances(outcome: Outcome, numbers: Mapping[Case, int]) -> list[dict[str, Any]]:
     """Those that took probes. The first is a few float steps, which a replay works out for itself."""
-    if lab.bench.options.tolerance:
-        return []
     return [
         {"unit": unit, "case": numbers[case], "stage": stage, "outputs": {k: _allowance(a) for k, a in found.items()}}
-        for unit in dict.fromkeys([None, lab.unit])
-        for (case, stage), found in lab.oracle_in(unit)._allowances.items()
-        if stage and case in numbers and case not in lab.oracle_in(unit).unmeasured
+        for unit in dict.fromkeys([None, outcome.unit])
+        for (case, stage), found in outcome.standard.oracle.in_unit(unit).measurements().items()
+        if case in numbers and not outcome.session.options.tolerance
     ]
 
 
@@ -68,11 +66,11 @@ def _side(side: Side) -> dict[str, Any]:
     }
 
 
-def _file_agreed(lab: Lab, paired: Paired) -> bool:
+def _file_agreed(outcome: Outcome) -> bool:
     """Whether some runtime ran the file on every ordinary case, and matched the reference."""
-    ordinary = {case for case in lab.work.cases if not case.extreme}
-    trials = [trial for trial in lab.trials if trial.paired is paired and ordinary <= trial.outputs.keys()]
-    return lab.alone or any(trial.soft or not trial.failing_case for trial in trials)
+    ordinary = {case for case in outcome.standard.work.cases if not case.extreme}
+    trials = [trial for trial in outcome.file_trials if ordinary <= trial.outputs.keys()]
+    return outcome.alone or any(trial.soft or not trial.failing_case for trial in trials)
 
 
 def _data_files(path: Path) -> list[str]:
@@ -85,71 +83,70 @@ def _data_files(path: Path) -> list[str]:
         return []
 
 
-def _explains_the_file(lab: Lab, finding: Finding) -> bool:
+def _explains_the_file(outcome: Outcome, finding: Finding) -> bool:
     """Whether it says why the file gives wrong values, which only a check can find out."""
-    on_file = any(trial.paired is lab.paired and str(trial) in finding.targets for trial in lab.trials)
+    on_file = any(str(trial) in finding.targets for trial in outcome.file_trials)
     wrong = finding.kind in (Kind.MISMATCH, Kind.STATE, Kind.WEIGHTS) and finding.severity is Severity.ERROR
     return on_file and wrong and finding.culprit in (Culprit.EXPORT, Culprit.TENSORFLOW)
 
 
-def _file(lab: Lab) -> dict[str, Any] | None:
-    if not (lab.folder / EXPORT).exists():
+def _plain(findings: Iterable[Finding]) -> list[dict[str, Any]]:
+    return [finding.model_dump(mode="json") for finding in findings]
+
+
+def _file(outcome: Outcome, findings: Sequence[Finding]) -> dict[str, Any] | None:
+    folder, paired, report = outcome.session.staging, outcome.paired, outcome.weights
+    if not (folder / EXPORT).exists():
         return None
-    paired, report = lab.paired, lab.weights
-    names = [EXPORT, *_data_files(lab.folder / EXPORT)]
-    agreed = paired is not None and _file_agreed(lab, paired)
-    doubted = any(
-        f.inconclusive or (f.severity is Severity.ERROR and f.culprit is Culprit.EXPORT) for f in lab.findings
-    )
+    agreed = _file_agreed(outcome)
+    doubted = any(f.inconclusive or (f.severity is Severity.ERROR and f.culprit is Culprit.EXPORT) for f in findings)
     return {
-        "checksums": {name: archive.checksum(lab.folder / name) for name in names},
+        "checksums": {name: archive.checksum(folder / name) for name in [EXPORT, *_data_files(folder / EXPORT)]},
         "agreed": agreed,
         "proved": agreed and not doubted,
-        "unit": lab.unit,
-        "findings": [finding.model_dump(mode="json") for finding in lab.obtained.findings],
-        "diagnosis": [finding.model_dump(mode="json") for finding in lab.findings if _explains_the_file(lab, finding)],
-        "states": [{key: state[key] for key in ("input", "output")} for state in lab.obtained.states],
+        "unit": outcome.unit,
+        "findings": _plain(outcome.export.findings),
+        "diagnosis": _plain(finding for finding in findings if _explains_the_file(outcome, finding)),
+        "states": [{"input": input_, "output": output} for output, input_ in outcome.export.states.items()],
         "pairing": paired and {"inputs": _side(paired.inputs), "outputs": _side(paired.outputs)},
         "weights": report
         and {**vars(report), "differences": [{**vars(d), "mended": None} for d in report.differences]},
     }
 
 
-def _option(value: Any) -> Any:
-    return dict(value) if isinstance(value, Mapping) else value
+def _source(source: Subject) -> dict[str, Any]:
+    return {
+        "inputs": [vars(port) for port in source.inputs],
+        "outputs": [vars(port) for port in source.outputs],
+        "graph": _graph(source.graph),
+        "constants": {name: [c.dtype, c.shape] for name, c in source.graph.constants.items()},
+        "layers": sorted({layer for node in source.graph.walk() if (layer := source.layers.of(node.name))}),
+        "states": source.states,
+        "carry": source.carry,
+        "ordered": source.ordered,
+    }
 
 
-def write(lab: Lab) -> None:
+def write(outcome: Outcome, findings: Sequence[Finding]) -> None:
     """Called once a check has been judged."""
-    source, work = lab.source, lab.work
+    session, standard, work = outcome.session, outcome.standard, outcome.standard.work
     numbers = {case: number for number, case in enumerate(work.cases)}
-    scopes = {node.name: source.layers.of(node.name) for node in source.graph.walk()}
+    options = {name: getattr(session.options, name) for name in OPTIONS}
+    twins = [twin for twin in work.twins if twin.base in numbers and twin.variant in numbers]
     document = {
-        "options": {name: _option(getattr(lab.bench.options, name)) for name in OPTIONS},
-        "environment": lab.environment.model_dump(mode="json"),
-        "source": {
-            "inputs": [vars(port) for port in source.inputs],
-            "outputs": [vars(port) for port in source.outputs],
-            "graph": _graph(source.graph),
-            "constants": {name: [c.dtype, c.shape] for name, c in source.graph.constants.items()},
-            "layers": sorted({layer for layer in scopes.values() if layer}),
-            "states": source.states,
-            "carry": source.carry,
-        },
-        "file": _file(lab),
+        "options": {name: dict(value) if isinstance(value, Mapping) else value for name, value in options.items()},
+        "environment": session.environment.model_dump(mode="json"),
+        "source": _source(outcome.source),
+        "file": _file(outcome, findings),
         "cases": [vars(case) for case in work.cases],
         "reference": list(work.reference.values()),
-        "twins": [
-            {**vars(twin), "base": numbers[twin.base], "variant": numbers[twin.variant]}
-            for twin in work.twins
-            if twin.base in numbers and twin.variant in numbers
-        ],
+        "twins": [{**vars(twin), "base": numbers[twin.base], "variant": numbers[twin.variant]} for twin in twins],
         "companions": work.companions,
         "domains": {name: vars(domain) for name, domain in work.domains.items()},
-        "coverage": work.coverage.summary(source.layers).model_dump(mode="json"),
-        "invariants": [vars(invariant) for invariant in lab.invariants],
-        "allowances": _allowances(lab, numbers),
-        "random": sorted(lab.oracle.random),
-        "findings": [f.model_dump(mode="json") for f in lab.findings if f.kind is Kind.NONDETERMINISTIC],
+        "coverage": work.coverage.summary(outcome.source.layers).model_dump(mode="json"),
+        "invariants": [vars(invariant) for invariant in standard.invariants],
+        "allowances": _allowances(outcome, numbers),
+        "random": sorted(standard.oracle.random),
+        "findings": _plain(finding for finding in findings if finding.kind is Kind.NONDETERMINISTIC),
     }
-    archive.save(lab.folder, document)
+    archive.save(session.staging, document)

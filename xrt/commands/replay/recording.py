@@ -19,6 +19,7 @@ from xrt.graphs.graph import Constant, Graph
 from xrt.judge.invariants import Invariant
 from xrt.judge.noise import Allowance
 from xrt.judge.weights import Difference, WeightReport
+from xrt.sources.tensorflow.spec import State
 from xrt.storage import archive
 
 T = TypeVar("T")
@@ -48,8 +49,9 @@ class Recording:
     outputs: tuple[Port, ...]
     graph: Graph
     layers: list[str]
-    states: list[dict[str, Any]]
+    states: list[State]
     carry: dict[str, str]
+    ordered: bool
     file: RecordedFile | None
     reference: dict[Case, dict[str, Array]]
     twins: list[Twin]
@@ -100,6 +102,7 @@ def _recording(plain: Mapping[str, Any]) -> Recording:
         layers=source["layers"],
         states=source["states"],
         carry=source["carry"],
+        ordered=source.get("ordered", False),
         file=_file(plain["file"]) if plain["file"] else None,
         reference=dict(zip(cases, plain["reference"], strict=True)),
         twins=[_restore(Twin, {**t, "base": cases[t["base"]], "variant": cases[t["variant"]]}) for t in plain["twins"]],

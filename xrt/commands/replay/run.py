@@ -4,35 +4,35 @@ from __future__ import annotations
 
 import dataclasses
 import json
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
 from xrt.cases.casebook import Casework
-from xrt.commands import summary
-from xrt.commands.judging import run_and_judge
+from xrt.commands import steps, summary
 from xrt.commands.replay import blame, changes, files
 from xrt.commands.replay.oracle import Gauge, RecordedOracle
-from xrt.commands.replay.record import EXPORT
 from xrt.commands.replay.recording import Recording, read
 from xrt.commands.replay.source import RecordedCoverage, RecordedSource
-from xrt.commands.session import session
-from xrt.core import environment
-from xrt.core.errors import Stopped, UsageError
+from xrt.commands.session import Progress, default_folder, run_in
+from xrt.commands.summary import Result
+from xrt.core.errors import UsageError
+from xrt.core.findings import Notes, of_command
 from xrt.core.options import Options, StrPath
-from xrt.core.report import Culprit, Environment, Finding, Kind, Report, Run, Severity, Status
-from xrt.core.targets import Roster, parse_target
-from xrt.core.wording import gist, listed
+from xrt.core.report import Report
+from xrt.core.targets import Roster, onnx_choices, parse_target
+from xrt.formats import interface
 from xrt.formats.onnx import exporting
-from xrt.formats.onnx.exporting import Obtained
-from xrt.formats.paired import Paired
-from xrt.graphs.precision import narrowest_float, storage_unit
-from xrt.judge import accept
-from xrt.judge.lab import Lab
-from xrt.project.pipeline import Progress, default_folder
+from xrt.formats.onnx.exporting import NAME as EXPORT
+from xrt.formats.onnx.exporting import Export
+from xrt.formats.paired import Paired, converted_unit
+from xrt.judge import accept, weighing
+from xrt.judge.standard import Outcome, Standard
+from xrt.judge.weights import WeightReport
 from xrt.sources import forms
-from xrt.sources.subject import Bench, OnnxFile
-from xrt.storage.folder import write_npz
-from xrt.workers.launch import START_SECONDS, Workers
+from xrt.sources.subject import OnnxFile
+from xrt.workers.launch import Workers
+from xrt.workers.session import Session
 
 
 def replay_run(folder: StrPath, workers: Workers, progress: Progress = lambda _: None, **given: Any) -> Report:
@@ -40,26 +40,40 @@ def replay_run(folder: StrPath, workers: Workers, progress: Progress = lambda _:
     run = Path(folder)
     recording = read(run)
     options = _options(recording, given)
-    path = _file_to_run(run, recording, options)
-    name = _model_name(run)
+    path, name = _file_to_run(run, recording, options), _model_name(run)
     out = Path(options.out) if options.out else _default_out(run, name)
-    # With no --onnx in the options, judging does not ask the source for its weights.
-    with session(dataclasses.replace(options, onnx=None), workers, out, [run, path], progress) as work:
-        replay = _Replay(run, recording, work.bench, work.staging, given)
-        stopped = replay.judge(path)
-        lab = replay.lab
-        report = summary.build(
-            name,
-            str(run),
-            str(out),
-            [*lab.obtained.findings, *lab.findings],
-            lab.environment,
-            options.strict,
-            export=EXPORT if (work.staging / EXPORT).exists() else None,
-            lab=lab,
-            runs=stopped,
-        )
-        return work.finish(accept.apply(report, options))
+
+    def work(session: Session) -> Report:
+        results = _replay(session, run, recording, path, given)
+        return accept.apply(summary.report_of(session, name, str(run), results, "the replay"), options)
+
+    # With no --onnx in the options, nothing asks the source for a fresh export.
+    return run_in(out, [run, path], dataclasses.replace(options, onnx=None), workers, progress, work)
+
+
+def _replay(
+    session: Session, run: Path, recording: Recording, path: Path, given: Mapping[str, Any]
+) -> Iterator[Result]:
+    session = steps.with_environment(session, tensorflow=False)
+    recorded = recording.file if files.is_recorded(path, recording) else None
+    notes = _remarks(session, recording, path, changed=not recorded and not given.get("onnx"))
+    export = exporting.examine(session, None, path)
+    if recorded and recorded.findings:  # the check had the source, and knew whose fault they are
+        export = dataclasses.replace(export, findings=recorded.findings)
+    source = RecordedSource(session if recorded else _for_another(session, recording, export.file, given), recording)
+    paired = _pair(source, export, recording, same=recorded is not None)
+    original = files.Original(run, recording, session)
+    standard = _standard(source, recording, original, paired, same=recorded is not None)
+    steps.write_first_case(standard)
+    yield Result(Outcome(standard, export, paired), notes)
+    if paired is None:
+        return
+    trials, ran = steps.run_targets(standard, paired, Roster.of(session.options.on, source_is_onnx=True))
+    outcome = Outcome(standard, export, paired, trials, recorded.weights if recorded else _weights(source, paired))
+    notes += Notes([*interface.findings(paired, session.options.shape), *recording.findings]) + ran
+    notes = steps.explain(outcome, notes)
+    notes = dataclasses.replace(notes, findings=blame.with_hindsight(notes.findings, trials, recorded))
+    yield Result(outcome, notes + _doubts(outcome))
 
 
 def _options(recording: Recording, given: dict[str, Any]) -> Options:
@@ -69,7 +83,7 @@ def _options(recording: Recording, given: dict[str, Any]) -> Options:
         recorded |= {"atol": None, "rtol": None}
     options = Options(**{**recorded, **given})
     if wrong := [text for text in options.on if text != "all" and not parse_target(text).reads_onnx]:
-        raise UsageError(f"--on {wrong[0]} needs TensorFlow, which a replay never runs.", "Use ort or tract.")
+        raise UsageError(f"--on {wrong[0]} needs TensorFlow, which a replay never runs.", f"Use {onnx_choices()}.")
     return options
 
 
@@ -101,91 +115,48 @@ def _default_out(run: Path, name: str) -> Path:
     )
 
 
-def _remark(message: str, severity: Severity = Severity.NOTE, **details: Any) -> Finding:
-    return Finding(severity=severity, kind=Kind.PRECONDITION, culprit=Culprit.UNKNOWN, message=message, **details)
+def _remarks(session: Session, recording: Recording, path: Path, changed: bool) -> Notes:
+    environment = of_command.replay_environment(changes.describe(recording.environment, session.environment))
+    findings = [environment, *[of_command.replay_file_changed(str(path))] * changed]
+    return Notes(findings, ["TensorFlow's modes, devices and plugins, which a replay does not run."])
 
 
-class _Replay:
-    def __init__(self, run: Path, recording: Recording, bench: Bench, staging: Path, given: dict[str, Any]) -> None:
-        self._run, self._recording, self._given = run, recording, given
-        self._source = source = RecordedSource(bench, recording)
-        self._original = files.Original(run, recording, bench)
-        self._same = False
-        work = Casework(RecordedCoverage(recording), recording.domains, recording.reference, recording.companions)
-        work.twins = recording.twins
-        oracle = RecordedOracle(source, recording, Gauge(self._gauge, self._original.usable))
-        self.lab = Lab(bench, source, staging, Environment(), Obtained(), work, oracle, invariants=recording.invariants)
+def _for_another(session: Session, recording: Recording, file: OnnxFile | None, given: Mapping[str, Any]) -> Session:
+    names = files.names_that_apply(recording, file) if file else {}
+    return session.with_options(**{option: {**pairs, **given.get(option, {})} for option, pairs in names.items()})
 
-    def _gauge(self) -> Paired | None:
-        return self._original.paired if self._original.usable and not self._same else self.lab.paired
 
-    def judge(self, path: Path) -> list[Run]:
-        """Returns a run for a step that stopped before any target could be judged."""
-        lab, recording = self.lab, self._recording
-        self._same = files.is_recorded(path, recording)
-        first, outputs = next(iter(recording.reference.items()))
-        write_npz(
-            lab.folder / "io.npz", {**first.feeds, **{port.name: outputs[port.name] for port in recording.outputs}}
-        )
-        stopped = []
-        try:
-            lab.environment = environment.record(
-                lab.bench.workers.get("onnx").request("workers.installed.describe", START_SECONDS)
-            )
-            lab.findings.append(_remark(changes.describe(recording.environment, lab.environment)))
-            self._open(path)
-            if lab.paired:
-                lab.findings += [*lab.paired.findings(lab.unit, lab.bench.options.shape), *recording.findings]
-                run_and_judge(lab, Roster.of(lab.bench.options.on, source_is_onnx=True), [])
-                lab.findings = blame.with_hindsight(lab, recording.file if self._same else None) + self._doubts()
-        except Stopped as stop:
-            status = Status.TIMEOUT if stop.status == "timeout" else Status.ABSENT
-            stopped = [Run(target="the replay", status=status, detail=gist(stop.message))]
-            lab.trials.clear()
-        if not self._same and not self._given.get("onnx"):
-            message = f"{path} is not the file that was recorded: it has been replaced or damaged since."
-            lab.findings.append(_remark(message, Severity.WARNING))
-        lab.unchecked.append("TensorFlow's modes, devices and plugins, which a replay does not run.")
-        return stopped
+def _pair(source: RecordedSource, export: Export, recording: Recording, same: bool) -> Paired | None:
+    if export.file is None:
+        return None
+    if same:
+        return files.pair_as_recorded(source, export.file, recording)
+    return Paired.of(source, export.file, {}, converted_unit(source, export.file)).settled(recording.reference)
 
-    def _open(self, path: Path) -> None:
-        lab, recorded = self.lab, self._recording.file
-        lab.bench.progress("validating the ONNX file")
-        exporting.validate(lab.obtained, None, lab.bench, path, copy_to=lab.folder / EXPORT)
-        if self._same and recorded and recorded.findings:
-            lab.obtained.findings = list(recorded.findings)  # the check had the source, and knew whose fault they are
-        if (file := lab.obtained.file) is None:
-            return
-        if self._same and recorded:
-            lab.paired = files.pair_as_recorded(self._source, file, self._recording)
-            lab.unit, lab.weights = recorded.unit, recorded.weights
-        else:
-            self._pair_another(file)
-        if recorded and recorded.proved and self._original.usable and not recorded.unit:
-            self._source.proved = lab.paired if self._same else self._original.paired
-            if not self._same:
-                lab.weights = files.compare_weights(self._source, self._original.paired.file, file, lab.unit)
 
-    def _pair_another(self, file: OnnxFile) -> None:
-        lab, graph = self.lab, self._source.graph
-        names = files.names_that_apply(self._recording, file)
-        names = {option: {**pairs, **self._given.get(option, {})} for option, pairs in names.items()}
-        lab.bench.options = dataclasses.replace(lab.bench.options, map=names["map"], state=names["state"])
-        lab.paired = Paired(self._source, file)
-        telling = max(lab.work.cases[:3], key=lambda case: case.size)
-        lab.paired.settle(telling, lab.work.reference[telling])
-        if storage_unit(graph) is None and storage_unit(file.graph) != narrowest_float(graph):
-            lab.unit = storage_unit(file.graph)
+def _standard(
+    source: RecordedSource, recording: Recording, original: files.Original, paired: Paired | None, same: bool
+) -> Standard:
+    """Where the record has no measure of noise, the recorded file stands in for the source if it had agreed with it."""
+    gauge = Gauge(lambda: original.paired if original.usable and not same else paired, original.usable)
+    if paired and original.usable and recording.file and recording.file.proved and not recording.file.unit:
+        source.proved = gauge.open()
+    work = Casework(RecordedCoverage(recording), recording.domains, recording.reference, recording.companions)
+    work.twins = recording.twins
+    return Standard(source, work, RecordedOracle(source, recording, gauge), recording.invariants)
 
-    def _doubts(self) -> list[Finding]:
-        lab = self.lab
-        oracles = [oracle for oracle in map(lab.oracle_in, {None, lab.unit}) if isinstance(oracle, RecordedOracle)]
-        if any(trial.failing_case and not trial.soft for trial in lab.trials):
-            return []
-        if not (guessed := [case.name for oracle in oracles for case in oracle.guessed()]):
-            return []
-        message = (
-            f"The differences on {listed(guessed, 2)} look like rounding, but the check did not measure "
-            "the noise there, and no file that it proved can be stepped here."
-        )
-        return [_remark(message, Severity.WARNING, inconclusive=True, next="run `xrt check --onnx` on the source")]
+
+def _weights(source: RecordedSource, paired: Paired) -> WeightReport | None:
+    """The source's weights are not recorded, so those of the export that the check proved take their place."""
+    if source.proved is None:
+        return None
+    source.graph = dataclasses.replace(
+        source.graph, constants={**source.graph.constants, **source.proved.file.graph.constants}
+    )
+    return weighing.compare_weights(source.proved.file, paired.file, paired.unit)
+
+
+def _doubts(outcome: Outcome) -> Notes:
+    oracles = map(outcome.standard.oracle.in_unit, {None, outcome.unit} if not outcome.wrong else ())
+    guessed = [case.name for oracle in oracles if isinstance(oracle, RecordedOracle) for case in oracle.guessed()]
+    return Notes([of_command.replay_noise_unknown(guessed)] if guessed else [])

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
 from typing import Any, NoReturn
 
 from xrt.cases.coverage import Coverage
@@ -13,8 +12,10 @@ from xrt.core.report import CoverageSummary
 from xrt.core.tensors import Array
 from xrt.formats.paired import Paired
 from xrt.graphs.layers import Layers
-from xrt.sources.subject import Bench, Subject
+from xrt.sources.subject import Subject
 from xrt.workers.runner import Runner
+from xrt.workers.session import Session
+from xrt.workers.stepping import StepOptions
 
 
 def _unavailable(*_: Any, **__: Any) -> NoReturn:
@@ -24,24 +25,27 @@ def _unavailable(*_: Any, **__: Any) -> NoReturn:
 class RecordedSource(Subject):
     """It has the source's interface and structure, and cannot be run."""
 
-    def __init__(self, bench: Bench, recording: Recording) -> None:
-        super().__init__(bench)
-        self.inputs, self.outputs, self.graph = recording.inputs, recording.outputs, recording.graph
-        self.states, self.carry = recording.states, dict(recording.carry)
+    def __init__(self, session: Session, recording: Recording) -> None:
+        self.session, self.inputs, self.outputs, self.graph = (
+            session,
+            recording.inputs,
+            recording.outputs,
+            recording.graph,
+        )
+        self.states, self.carry, self.ordered = recording.states, dict(recording.carry), recording.ordered
         self.layers = Layers(recording.layers, (node.name for node in self.graph.nodes if node.op != "Identity"))
-        # The recorded file, if the check proved it. It then speaks for the source in float64.
+        # The recorded file, if the check proved it. It then speaks for the source in float64, and for its weights.
         self.proved: Paired | None = None
 
-    runner = reference = run_part = _unavailable
+    runner = reference = part = weights = _unavailable
 
-    def steps(self, **options: Any) -> Runner:
-        return self.proved.file.steps(**options) if self.proved and options.get("float64") else _unavailable()
+    def _stepper(self, options: StepOptions) -> Runner:
+        return (
+            self.proved.file.steps(options.probe, float64=True) if self.proved and options.float64 else _unavailable()
+        )
 
     def run_case(self, runner: Runner, case: Case, limit: float | None = None) -> dict[str, Array]:
         return self.proved.run_case(runner, case) if self.proved else _unavailable()
-
-    def weights(self, names: Sequence[str]) -> dict[str, Array]:
-        _unavailable()
 
 
 class RecordedCoverage(Coverage):

@@ -10,7 +10,8 @@ import onnx
 from xrt.core.errors import UsageError
 from xrt.formats.onnx.cut import cut
 from xrt.formats.onnx.exporting import open_file
-from xrt.sources.subject import Bench, OnnxFile
+from xrt.sources.subject import OnnxFile
+from xrt.workers.session import Session
 
 
 def _find(file: OnnxFile, option: str, text: str) -> str:
@@ -23,12 +24,12 @@ def _find(file: OnnxFile, option: str, text: str) -> str:
     raise UsageError(f"{option} {text} names no tensor or node of the model.", f"Near names: {', '.join(near)}.")
 
 
-def open_source(bench: Bench, path: Path, copy_to: Path | None) -> OnnxFile:
+def open_source(session: Session, path: Path, copy_to: Path | None) -> OnnxFile:
     """Raises `Unreadable`. `copy_to` is the run folder's file, when this is also the file to check."""
-    options = bench.options
+    options = session.options
     if not (options.from_ or options.to):
-        return open_file(bench, path, copy_to)
-    whole = open_file(bench, path)
+        return open_file(session, path, copy_to)
+    whole = open_file(session, path)
     starts = [_find(whole, "--from", text) for text in options.from_]
     ends = [_find(whole, "--to", text) for text in options.to] or list(whole.graph.outputs)
     inferred = onnx.shape_inference.infer_shapes(whole.model.proto).graph
@@ -40,6 +41,6 @@ def open_source(bench: Bench, path: Path, copy_to: Path | None) -> OnnxFile:
     part = cut(whole.model, {name: typed[name] for name in starts}, ends)
     for value in part.proto.graph.output:
         value.CopyFrom(typed[value.name])
-    target = copy_to or bench.scratch / "source-part.onnx"
+    target = copy_to or session.scratch / "source-part.onnx"
     onnx.save(part.standalone(), target)
-    return open_file(bench, target)
+    return open_file(session, target)

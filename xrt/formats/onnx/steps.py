@@ -1,11 +1,11 @@
 """Step through an ONNX file node by node.
 
-The kernels are onnxruntime's, with no optimiser, or with `engine: "reference"` those of `onnx.reference`.
-With `engine: "exact"` they are onnxruntime's, kept off its int8 path, which saturates on some CPUs.
+The kernels are those that a runtime lends, with no optimiser, or those of `onnx.reference`.
 """
 
 from __future__ import annotations
 
+import importlib
 import os
 from collections.abc import Iterator, Mapping
 from typing import Any
@@ -17,12 +17,9 @@ from onnx import helper, numpy_helper
 from xrt.core.errors import Stopped
 from xrt.core.tensors import STRING, as_strings, dtype_name
 from xrt.formats.onnx.walk import reads, subgraphs
-from xrt.workers.stepping import Step, Stepper
+from xrt.workers.stepping import Step, StepOptions, Stepper
 
 _FLOATS = (onnx.TensorProto.FLOAT, onnx.TensorProto.FLOAT16, onnx.TensorProto.BFLOAT16)
-# One session serves every node with the same op, attributes and operand types, in any model.
-_sessions: dict[bytes, Any] = {}
-_MAX_SESSIONS = 2000
 # Where each integer product has its weight and that weight's zero point.
 _INTEGER_PRODUCTS = {"MatMulInteger": (1, 3), "ConvInteger": (1, 3), "QLinearMatMul": (3, 5), "QLinearConv": (3, 5)}
 
@@ -94,13 +91,14 @@ def _unsigned(operands: list[Any], weight: int, zero: int) -> list[Any]:
 class OnnxSteps(Stepper):
     channel_axis = 1
 
-    def __init__(self, path: str, options: dict[str, Any]) -> None:
+    def __init__(self, path: str, kernels: str, options: StepOptions) -> None:
+        self._kernels = kernels
         self._model = onnx.load(path, load_external_data=False)
-        self._reference = options.get("engine") == "reference" or bool(options.get("float64"))
-        self._exact = options.get("engine") == "exact"
+        self._reference = options.engine == "reference" or options.float64
+        self._exact = options.engine == "exact"
         steps = []
         for node in self._model.graph.node:
-            if options.get("float64"):
+            if options.float64:
                 _widen(node)
             steps.append(Step(node.name, node.op_type, reads(node), list(node.output), {"node": node}))
         super().__init__(steps, _Initializers(self._model.graph, os.path.dirname(path)), options)
@@ -142,24 +140,7 @@ class OnnxSteps(Stepper):
             with np.errstate(all="ignore"):
                 results: Any = ReferenceEvaluator(model).run(None, feeds)
             return [value if isinstance(value, list) else np.asarray(value) for value in results]
-        import onnxruntime
-
-        from xrt.runtimes.onnxruntime import adapter as ort
-
-        key = model.SerializeToString()
-        if len(_sessions) > _MAX_SESSIONS:
-            _sessions.clear()
-        if key not in _sessions:
-            settings = ort.session_options(optimise=False)
-            settings.enable_cpu_mem_arena = False
-            settings.intra_op_num_threads = 1  # hundreds of sessions must not each keep a thread pool
-            _sessions[key] = onnxruntime.InferenceSession(key, settings, providers=[ort.CPU])
         try:
-            results = _sessions[key].run(None, {name: ort.to_runtime(value) for name, value in feeds.items()})
-        except Exception as error:  # onnxruntime's errors share no other base, and the session does not know the name
-            raise Stopped("cannot-run", f"node '{step.name}': {error}") from error
-        return [ort.from_runtime(value) for value in results]
-
-
-def load(graph: str, options: dict[str, Any]) -> OnnxSteps:
-    return OnnxSteps(graph, options)
+            return list(importlib.import_module(self._kernels).compute(model, feeds))
+        except Stopped as stop:
+            raise Stopped(stop.status, f"node '{step.name}': {stop.message}") from stop

@@ -8,14 +8,13 @@ from dataclasses import dataclass
 import numpy as np
 import onnx
 
+from xrt.core import registry
 from xrt.core.tensors import is_float
 from xrt.formats.onnx.model import OnnxModel
 from xrt.formats.onnx.walk import all_nodes
 from xrt.graphs.graph import Graph, Node
 
 _STANDARD_DOMAINS = ("", "ai.onnx", "ai.onnx.ml", "ai.onnx.preview.training")
-# onnxruntime's own ops. A runtime that lacks one says so when it loads the file.
-_VENDOR_DOMAINS = ("com.microsoft", "com.microsoft.nchwc", "com.ms.internal.nhwc")
 
 
 @dataclass(frozen=True)
@@ -28,10 +27,12 @@ class Blocker:
 def unknown_ops(model: OnnxModel) -> list[Blocker]:
     versions = {"" if each.domain == "ai.onnx" else each.domain: each.version for each in model.proto.opset_import}
     local = {(function.domain, function.name) for function in model.proto.functions}
+    # A runtime that lacks another's op says so when it loads the file.
+    vendors = {domain for runtime in registry.runtimes() for domain in runtime.domains}
     found = []
     for node in all_nodes(model.proto.graph):
         domain = "" if node.domain == "ai.onnx" else node.domain
-        if (node.domain, node.op_type) in local or (domain in _VENDOR_DOMAINS and domain in versions):
+        if (node.domain, node.op_type) in local or (domain in vendors and domain in versions):
             continue
         if domain not in _STANDARD_DOMAINS:
             found.append(Blocker(node.name, node.op_type, f"no runtime here knows its domain, {domain}"))

@@ -1,7 +1,7 @@
 """The TensorFlow adapter.
 
-Options: `mode` (noopt, graph, xla, eager, predict or steps), `device`, `tf32`, `disable` (Grappler passes),
-and `part`, which runs the frozen graph between any feeds and fetches in place of the source itself.
+A `part` runs the frozen graph between any feeds and outputs, in place of the source itself. `settings["disable"]`
+names Grappler passes, and the device "default" leaves placement to TensorFlow, as a user's own program does.
 """
 
 from __future__ import annotations
@@ -16,10 +16,11 @@ import tensorflow as tf
 
 from xrt.core.errors import Stopped
 from xrt.core.tensors import Array, Tensors, dtype_name
+from xrt.extend import LoadRequest, Placed, Setup
 from xrt.sources.tensorflow import keras_models, private, sources
 from xrt.sources.tensorflow.frozen import to_array, to_tensor
-from xrt.sources.tensorflow.spec import SourceSpec
 from xrt.sources.tensorflow.steps import TfSteps
+from xrt.workers.stepping import StepOptions
 
 # Bookkeeping that says nothing of where the arithmetic ran.
 _PLUMBING = {"Const", "Identity", "IdentityN", "NoOp", "ReadVariableOp", "Placeholder"}
@@ -37,15 +38,13 @@ def _find_device(device: str) -> str:
 
 
 class Model:
-    def __init__(self, source: sources.Source, options: dict[str, Any]) -> None:
-        self._source = source
-        self._mode = options["mode"]
-        self._part = bool(options.get("part"))
-        self._tf32 = options.get("tf32", True)
-        device = options.get("device") or "CPU:0"
-        # "default" leaves placement to TensorFlow, as a user's own program does.
-        self._device = None if device == "default" else _find_device(device)
-        self._optimiser = dict.fromkeys(options.get("disable", ()), False)
+    def __init__(self, source: sources.Source, request: LoadRequest) -> None:
+        self._source, self._part, self._tf32 = source, request.part, request.tf32
+        # Keras can only predict whole, and what it runs is a graph.
+        self._mode = "graph" if request.part and request.mode == "predict" else request.mode
+        self._fetches = list(request.outputs)
+        self._device = None if request.device == "default" else _find_device(request.device or "CPU:0")
+        self._optimiser = dict.fromkeys(request.settings.get("disable", ()), False)
         if self._mode == "noopt":
             self._optimiser = {"disable_meta_optimizer": True}
         if self._mode == "predict" and source.keras is None:
@@ -53,7 +52,7 @@ class Model:
         self._inputs = [port.name for port in source.frozen.inputs]
         self._outputs = [port.name for port in source.frozen.outputs]
         self._functions: dict[Any, Callable[..., Any]] = {}
-        self._steps = TfSteps(source.frozen, {}) if self._mode == "eager" else None
+        self._steps = TfSteps(source.frozen, StepOptions()) if self._mode == "eager" else None
         self._state: dict[str, Array] = {}
         self._ran: Counter[tuple[str, str]] = Counter()
         self._xla = self._mode == "xla"
@@ -65,29 +64,27 @@ class Model:
         if self._steps:
             self._steps.reset()
 
-    def setup(self) -> str | None:
+    def setup(self) -> Setup:
         if self._mode != "predict":
-            return None
-        return "predict used XLA" if self._xla else "predict did not use XLA"
+            return Setup()
+        text = "predict used XLA" if self._xla else "predict did not use XLA"
+        return Setup(text, text, "xla" if self._xla else "graph")
 
-    def placement(self) -> dict[str, Any]:
-        """How many ops ran on the device, and the ops that ran elsewhere."""
+    def placement(self) -> Placed:
         ran = {key: count for key, count in self._ran.items() if key[1] not in _PLUMBING}
-        return {
-            "placed": sum(count for (device, _), count in ran.items() if device == self._device),
-            "total": sum(ran.values()),
-            "elsewhere": sorted({op for device, op in ran if device != self._device}),
-        }
+        placed = sum(count for (device, _), count in ran.items() if device == self._device)
+        return Placed(placed, sum(ran.values()), tuple(sorted({op for device, op in ran if device != self._device})))
 
-    def executed_ops(self, feeds: Tensors, fetches: list[str]) -> list[str]:
-        """The op types of the graph that really runs, fused ones included."""
+    def fused(self, feeds: Tensors) -> list[str]:
+        if self._mode != "graph":
+            return []
         self._functions.clear()
         with private.executed_nodes() as nodes:
-            self.run(feeds, fetches)
-        return sorted({node.op for node in nodes} - _PLUMBING)
+            self.run(feeds)
+        return sorted({node.op for node in nodes if "Fused" in node.op})
 
-    def run(self, feeds: Tensors, fetches: list[str]) -> dict[str, Any]:
-        whole = not self._part
+    def run(self, feeds: Tensors) -> dict[str, Any]:
+        whole, fetches = not self._part, self._fetches
         with self._settings():
             if self._steps and (not whole or self._source.keras is None):
                 return self._step(self._steps, feeds, fetches)
@@ -109,7 +106,7 @@ class Model:
         except (tf.errors.InvalidArgumentError, tf.errors.NotFoundError, tf.errors.UnimplementedError) as error:
             refusals = ("unsupported operations when trying to compile", "No JIT device", "XLA compilation requires")
             if self._xla and (any(text in error.message for text in refusals) or "tf2xla" in error.message):
-                raise Stopped("unsupported", f"XLA cannot compile this model: {error.message}") from error
+                raise Stopped("uncompilable", f"XLA cannot compile this model: {error.message}") from error
             raise
         finally:
             tf.config.experimental.enable_tensor_float_32_execution(before)
@@ -171,6 +168,5 @@ class Model:
         return {name: results[name] for name in fetches}
 
 
-def load(graph: SourceSpec, options: dict[str, Any]) -> Any:
-    source = sources.get(graph)
-    return TfSteps(source.frozen, options) if options["mode"] == "steps" else Model(source, options)
+def load(request: LoadRequest) -> Model:
+    return Model(sources.get(request.source), request)

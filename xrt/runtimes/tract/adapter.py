@@ -1,4 +1,4 @@
-"""The tract adapter. Options: `inputs` and `outputs`, the file's names in order, which tract does not keep."""
+"""The tract adapter. tract keeps no names, so inputs and outputs go by the order of the request's."""
 
 from __future__ import annotations
 
@@ -9,13 +9,14 @@ import tract
 
 from xrt.core.errors import Stopped
 from xrt.core.tensors import Array, Tensors, dtype_name
+from xrt.extend import About, LoadRequest, Setup
 
 _TYPES = {"bool": "bool", "float16": "f16", "float32": "f32", "float64": "f64"}
 _TYPES.update({f"{sign}int{bits}": f"{sign or 'i'}{bits}" for sign in ("", "u") for bits in (8, 16, 32, 64)})
 
 
-def about() -> dict[str, Any]:
-    return {"version": tract.version()}
+def about() -> About:
+    return About(tract.version())
 
 
 def _fact(array: Array) -> str:
@@ -36,18 +37,17 @@ def _to_numpy(tensor: Any) -> Array:
 class Model:
     """Tries the file's own symbolic shapes first, as a deployment would, then each call's concrete ones."""
 
-    def __init__(self, path: str, options: dict[str, Any]) -> None:
-        self._path = path
-        self._inputs: list[str] = options["inputs"]
-        self._outputs: list[str] = options["outputs"]
+    def __init__(self, request: LoadRequest) -> None:
+        self._path, self._inputs, self._outputs = request.path, request.inputs, request.outputs
         self._facts: list[str] | None = None
         self._runnable: Any = None
-        self._symbolic = not options.get("concrete")
+        self._symbolic = not request.part
         self._declared = True
 
-    def setup(self) -> str:
+    def setup(self) -> Setup:
         shapes = "the file's own shapes" if self._symbolic else "concrete input shapes (set_input_fact)"
-        return shapes if self._declared else f"{shapes}, ignoring the file's value_info"
+        detail = shapes if self._declared else f"{shapes}, ignoring the file's value_info"
+        return Setup(detail, None if self._symbolic and self._declared else f"tract needs {detail}")
 
     def prepare(self) -> None:
         if self._symbolic and not self._runnable:
@@ -56,7 +56,7 @@ class Model:
             except tract.TractError:
                 self._symbolic = False
 
-    def run(self, feeds: Tensors, fetches: list[str]) -> dict[str, Array]:
+    def run(self, feeds: Tensors) -> dict[str, Array]:
         # tract misreads big-endian arrays.
         arrays = [np.asarray(feeds[name], feeds[name].dtype.newbyteorder("=")) for name in self._inputs]
         facts = [_fact(array) for array in arrays]
@@ -66,7 +66,7 @@ class Model:
                 self._runnable = self._facts = None
                 self._runnable, self._facts = self._build_concrete(facts), facts
             results = self._call(arrays)
-        return {name: _to_numpy(result) for name, result in zip(self._outputs, results) if name in fetches}
+        return {name: _to_numpy(result) for name, result in zip(self._outputs, results)}
 
     def _run_symbolic(self, arrays: list[Array]) -> list[Any] | None:
         self.prepare()
@@ -106,7 +106,7 @@ class Model:
             return None
         del model.graph.value_info[:]
         # Beside the original, which is xrt's own copy, so that external data is still found.
-        handle, path = tempfile.mkstemp(".onnx", ".bare-", os.path.dirname(self._path))
+        handle, path = tempfile.mkstemp(".onnx", ".xrt-bare-", os.path.dirname(self._path))
         os.close(handle)
         onnx.save(model, path)
         return path
@@ -120,5 +120,5 @@ class Model:
         return model.into_model().into_runnable()
 
 
-def load(graph: str, options: dict[str, Any]) -> Model:
-    return Model(graph, options)
+def load(request: LoadRequest) -> Model:
+    return Model(request)

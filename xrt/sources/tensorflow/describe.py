@@ -3,16 +3,17 @@
 from __future__ import annotations
 
 import dataclasses
-from typing import Any
+from typing import Any, TypedDict, cast
 
 import numpy as np
 import tensorflow as tf
 
-from xrt.core.tensors import STRING, Array, dtype_name
+from xrt.core.tensors import STRING, Array, Tensors, dtype_name
 from xrt.sources.tensorflow import bundle, sources
-from xrt.sources.tensorflow.frozen import Emitted, Port, output_layout, static_specs
-from xrt.sources.tensorflow.spec import SourceSpec
-from xrt.workers.stepping import Step
+from xrt.sources.tensorflow.frozen import Emitted, Port, output_layout
+from xrt.sources.tensorflow.spec import SourceSpec, State
+from xrt.sources.tensorflow.steps import TfSteps
+from xrt.workers.stepping import Step, StepOptions
 
 # Axes, shapes, thresholds and small tables travel whole; for weights, the shape and range are enough.
 SMALL = 512
@@ -49,7 +50,21 @@ def _constant(value: Array) -> dict[str, Any]:
     return {"dtype": dtype_name(value), "shape": value.shape, "value": value if small else None}
 
 
-def describe(spec: SourceSpec) -> dict[str, Any]:
+class Described(TypedDict):
+    """Ports, nodes and constants are in the plain forms that `Port` and `Graph` read."""
+
+    inputs: list[dict[str, Any]]
+    outputs: list[dict[str, Any]]
+    nodes: list[dict[str, Any]]
+    constants: dict[str, dict[str, Any]]
+    placed: bool
+    vocabularies: dict[str, Array]
+    states: list[State]
+    layers: list[str]
+    keras: bool
+
+
+def describe(spec: SourceSpec) -> Described:
     source = sources.get(spec)
     frozen = source.frozen
     return {
@@ -59,18 +74,23 @@ def describe(spec: SourceSpec) -> dict[str, Any]:
         "constants": {name: _constant(value) for name, value in frozen.constants.items()},
         "placed": frozen.placed,
         "vocabularies": {name: keys for name, (keys, _) in frozen.tables.items()},
-        "states": [vars(state) for state in frozen.states],
+        "states": [cast("State", vars(state)) for state in frozen.states],
         "layers": source.layers,
         "keras": source.keras is not None,
-        "signature": source.signature,
     }
+
+
+def stepper(spec: SourceSpec, options: StepOptions) -> TfSteps:
+    return TfSteps(sources.get(spec).frozen, options)
 
 
 def write_bundle(spec: SourceSpec, path: str) -> None:
     bundle.write(sources.get(spec).frozen, path)
 
 
-def write_part(spec: SourceSpec, feeds: dict[str, Array], fetches: list[str], path: str) -> dict[str, Any]:
+def write_part(
+    spec: SourceSpec, feeds: Tensors, fetches: list[str], path: str
+) -> tuple[dict[str, str], dict[str, Array]]:
     """Save the graph between two sets of tensors as a GraphDef, and return each one's name in it.
 
     What were variables become further inputs, returned with their values, so that no optimiser folds them.
@@ -85,9 +105,4 @@ def write_part(spec: SourceSpec, feeds: dict[str, Array], fetches: list[str], pa
     with open(path, "wb") as file:
         file.write(emitted.graph_def.SerializeToString())
     names = {name: emitted.tensor[name] for name in [*feeds, *fetches, *emitted.fed]}
-    return {"names": names, "weights": {name: part.constants[name] for name in emitted.fed}}
-
-
-def dtypes_of(spec: SourceSpec, tensors: list[str]) -> dict[str, Any]:
-    specs = static_specs(sources.get(spec).frozen)
-    return {name: dataclasses.asdict(Port.of(name, specs[name])) for name in tensors}
+    return names, {name: part.constants[name] for name in emitted.fed}

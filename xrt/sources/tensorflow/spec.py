@@ -3,6 +3,9 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, field
+from typing import TypedDict
+
+from xrt.core.tensors import Array
 
 
 @dataclass(frozen=True)
@@ -21,3 +24,12 @@ class SourceSpec:
     from_: tuple[str, ...] = ()
     to: tuple[str, ...] = ()
     shapes: dict[str, list[int | None]] = field(default_factory=dict)
+
+
+class State(TypedDict):
+    """A variable that the model writes: its tensors before and after a call, its first value, and the op."""
+
+    input: str
+    output: str
+    initial: Array
+    writer: str

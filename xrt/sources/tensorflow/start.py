@@ -7,7 +7,7 @@ import gc
 import importlib
 import sys
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, TypedDict
 
 from xrt.core.errors import Stopped
 from xrt.sources.tensorflow.plugins import import_tensorflow
@@ -59,14 +59,19 @@ def begin(plugins: list[str], accelerators: bool) -> None:
         tf.config.set_visible_devices([], "GPU")
 
 
-def about() -> dict[str, Any]:
+class About(TypedDict):
+    devices: list[str]
+    onednn: bool | None
+    cuda_build: bool
+
+
+def about() -> About:
     import tensorflow as tf
 
     from xrt.sources.tensorflow.private import onednn_enabled
 
     devices = [device.name.replace("/device:", "") for device in tf.config.list_logical_devices()]
     return {
-        "version": tf.__version__,
         "devices": devices,
         "onednn": onednn_enabled(),
         "cuda_build": bool(tf.test.is_built_with_cuda()),

@@ -15,7 +15,7 @@ from xrt.core.tensors import Array, Tensors
 from xrt.sources.tensorflow.freeze import BRANCHES, LOOPS
 from xrt.sources.tensorflow.frozen import Body, Frozen, Port, as_function, to_array, to_tensor
 from xrt.sources.tensorflow.private import execute_op
-from xrt.workers.stepping import Step, Stepper
+from xrt.workers.stepping import Step, StepOptions, Stepper
 
 # The value of every tensor in the branch that a TensorFlow 1 `Switch` did not take.
 DEAD = object()
@@ -69,7 +69,7 @@ def _compiled(step: Step, operands: Sequence[Any]) -> Callable[..., list[Any]]:
 
 
 class TfSteps(Stepper):
-    def __init__(self, frozen: Frozen, options: dict[str, Any]) -> None:
+    def __init__(self, frozen: Frozen, options: StepOptions) -> None:
         self._frozen = frozen
         tables = {name: frozen.table_handle(name) for name in frozen.tables}
         steps = frozen.steps
@@ -95,7 +95,6 @@ class TfSteps(Stepper):
         self._state = {state.input: state.initial for state in self._frozen.states}
 
     def narrow_ops(self) -> list[str]:
-        """Ops that a float64 run had to compute in float32."""
         return sorted(self._narrow)
 
     def run(self, feeds: Tensors, fetches: list[str]) -> dict[str, Array | None]:

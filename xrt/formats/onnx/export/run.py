@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import Any
+from typing import TypedDict
 
 import onnx
 
@@ -16,6 +16,13 @@ from xrt.sources.tensorflow.frozen import Frozen
 from xrt.sources.tensorflow.spec import SourceSpec
 
 
+class Exported(TypedDict):
+    # Each mending's name and reason, each blocker's node, op and reason, and each state output's input.
+    mendings: dict[str, str]
+    blockers: list[dict[str, str]]
+    states: dict[str, str]
+
+
 def _declare_outputs(model: onnx.ModelProto, frozen: Frozen) -> None:
     """ONNX requires a rank for each output, and tf2onnx sometimes loses it."""
     shapes = {port.name: port.shape for port in frozen.outputs}
@@ -25,7 +32,9 @@ def _declare_outputs(model: onnx.ModelProto, frozen: Frozen) -> None:
             value.CopyFrom(onnx.helper.make_tensor_value_info(value.name, tensor.elem_type, shapes[value.name]))
 
 
-def export(spec: SourceSpec, path: str, opset: int, mend: bool = True, part: Any = None) -> dict[str, Any]:
+def export(
+    spec: SourceSpec, path: str, opset: int, mend: bool = True, part: tuple[list[str], list[str]] | None = None
+) -> Exported:
     """Export to `path`. `part`, a pair of --from and --to lists, tries a cut without opening the source again."""
     frozen = sources.get(spec).frozen
     frozen = (cut(frozen, part[0], part[1], {}) if part else frozen).pruned()
@@ -36,15 +45,12 @@ def export(spec: SourceSpec, path: str, opset: int, mend: bool = True, part: Any
         converted = converted if plain.blockers else plain
     _declare_outputs(converted.model, frozen)
     attach.save(converted.model, converted.constants, path)
-    states = [
-        {"input": names[0], "output": names[1], "variable": state.input, "initial": state.initial}
-        for state, names in zip(frozen.states, state_ports(frozen))
-    ]
-    applied = [{"name": m.name, "reason": m.reason} for m in MENDINGS if m.name in converted.applied]
+    states = {output: input_ for input_, output in state_ports(frozen)}
+    applied = {m.name: m.reason for m in MENDINGS if m.name in converted.applied}
     return {"mendings": applied, "blockers": converted.blockers, "states": states}
 
 
-def export_stock(arguments: list[str], path: str, opset: int) -> dict[str, Any]:
+def export_stock(arguments: list[str], path: str, opset: int) -> Exported:
     with blockers.listening() as blocked:
         stock.convert(arguments, opset, path)
-    return {"mendings": [], "blockers": blocked, "states": []}
+    return {"mendings": {}, "blockers": blocked, "states": {}}

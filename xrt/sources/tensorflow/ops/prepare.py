@@ -5,7 +5,7 @@ from __future__ import annotations
 import dataclasses
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, TypedDict
 
 import numpy as np
 import tensorflow as tf
@@ -36,6 +36,17 @@ class Plan:
     orphan: bool = False
 
 
+class Prepared(TypedDict):
+    op: str
+    title: str
+    forward: str | None
+    cases: list[tuple[str | None, Tensors]]
+    problems: list[list[str]]
+    orphan: bool
+    exemption: str | None
+    differences: dict[str, Any] | None
+
+
 def _call(name: str, attrs: Mapping[str, str], dtypes: Mapping[str, str]) -> Call:
     op = calls.find(name)
     call = passes.call_for(op, calls.parse_attrs(op, attrs), {})
@@ -44,9 +55,10 @@ def _call(name: str, attrs: Mapping[str, str], dtypes: Mapping[str, str]) -> Cal
     return passes.call_for(op, calls.parse_attrs(op, attrs), dtypes)
 
 
-def describe(name: str, attrs: dict[str, str], dtypes: dict[str, str]) -> dict[str, Any]:
+def describe(name: str, attrs: dict[str, str], dtypes: dict[str, str]) -> tuple[dict[str, str], list[str]]:
+    """Its operands with their types, and its outputs."""
     call = _call(name, attrs, dtypes)
-    return {"operands": call.operands, "outputs": [argument.name for argument in private.op_def(call.op).output_arg]}
+    return call.operands, [argument.name for argument in private.op_def(call.op).output_arg]
 
 
 def _compared(op: str, results: Mapping[str, Any]) -> dict[str, Any]:
@@ -89,15 +101,18 @@ def _registered(call: Call, wishes: Wishes, given: Sequence[Wishes], rng: Any) -
     return Plan(f"the gradient of {call}", _whole(made[0][1], None), cases, [found for _, found in made])
 
 
+def _require_free(asked: Call, chosen: Sequence[str], call: Call, forward: str) -> None:
+    for name in set(chosen) - {attr.name for attr in private.op_def(forward).attr}:
+        if asked.attrs[name] != (value.decode() if isinstance(value := call.attrs[name], bytes) else value):
+            raise UsageError(f"--attr {name}: a forward pass of {forward} decides this.", "Leave it out.")
+
+
 def _gradient_op(asked: Call, chosen: Sequence[str], wishes: Wishes, given: Sequence[Wishes], rng: Any) -> Plan:
     example = passes.find_forward(asked.op, asked.attrs, rng)
     if example is None or example.call is None:
         return dataclasses.replace(_plain(asked, wishes, given, rng), orphan=True)
     call = example.call
-    own = {attr.name for attr in private.op_def(example.forward.op).attr}
-    for name in set(chosen) - own:
-        if asked.attrs[name] != (value.decode() if isinstance(value := call.attrs[name], bytes) else value):
-            raise UsageError(f"--attr {name}: a forward pass of {example.forward.op} decides this.", "Leave it out.")
+    _require_free(asked, chosen, call, example.forward.op)
     whole = any(name.startswith(_RESERVED) for name in call.operands)
     function = _whole(example, call.op) if whole else lambda values: _compared(call.op, call.apply(values))
     plan = Plan(f"{call}, from a forward pass of {example.forward.op}", function, [])
@@ -134,7 +149,7 @@ def prepare(
     ranges: dict[str, list[float]],
     seed: int,
     path: str,
-) -> dict[str, Any]:
+) -> Prepared:
     """Save the op at `path` as a SavedModel, and return its cases and what finite differences say."""
     call, rng = _call(name, attrs, dtypes), np.random.default_rng(seed)
     wishes = Wishes({}, shapes, ranges)

@@ -11,6 +11,8 @@ import numpy as np
 
 from xrt.core.errors import Stopped
 from xrt.core.tensors import Array
+from xrt.extend import Format, LoadRequest
+from xrt.workers.adapters import Loaded
 
 # Wide enough for TF32 and half precision. A dropped or wrong op is off by far more.
 _TOLERANCE = 0.02
@@ -20,9 +22,10 @@ def version_of(name: str) -> str | None:
     try:
         module = importlib.import_module(name)
     except Exception as error:  # a broken install can raise anything
-        missing = isinstance(error, ModuleNotFoundError) and error.name == name
+        # An adapter is there without its library, which it imports by name.
+        missing = isinstance(error, ModuleNotFoundError) and error.name in (name, *name.split("."))
         raise Stopped("absent" if missing else "cannot-run", str(error)) from error
-    return module.version() if name == "tract" else getattr(module, "__version__", None)
+    return getattr(module, "__version__", None)
 
 
 def _network() -> tuple[Array, Array, Array, Array]:
@@ -32,11 +35,9 @@ def _network() -> tuple[Array, Array, Array, Array]:
     return x, kernel, bias, 1 / (1 + np.exp(-np.maximum(x @ kernel + bias, 0)))
 
 
-def try_provider(provider: str) -> None:
-    """Raises `Stopped` unless onnxruntime's provider starts, takes some of a small network and gets it right."""
+def try_device(adapter: str, format: Format, device: str | None) -> None:
+    """Raises `Stopped` unless the device starts, takes some of a small network and gets it right."""
     import onnx
-
-    from xrt.runtimes.onnxruntime import adapter as ort
 
     x, kernel, bias, expected = _network()
     model = onnx.parser.parse_model(
@@ -46,10 +47,11 @@ def try_provider(provider: str) -> None:
     model.graph.initializer.extend(onnx.numpy_helper.from_array(*pair) for pair in ((kernel, "kernel"), (bias, "bias")))
     with tempfile.TemporaryDirectory() as folder:
         onnx.save(model, path := os.path.join(folder, "trial.onnx"))
-        session = ort.load(path, {"provider": provider})
-    if not np.allclose(session.run({"x": x}, ["y"])["y"], expected, rtol=0, atol=_TOLERANCE):
+        session = Loaded(adapter, format, LoadRequest(path, device=device, inputs=("x",), outputs=("y",)))
+        result = session.run({"x": x}, ["y"])["y"]
+    if not np.allclose(result, expected, rtol=0, atol=_TOLERANCE):
         raise Stopped("cannot-run", "it starts, and a small dense network comes out wrong")
-    if provider != "CPU" and (placement := session.placement()) and not placement["placed"]:
+    if device and (placement := session.placement()) and not placement.placed:
         raise Stopped("absent", "it starts, and leaves every op of a small dense network to another provider")
 
 

@@ -89,6 +89,20 @@ def without_attribute(node: Node, key: str) -> Edit:
     return Edit(node.name, f"has {key}={node.attrs[key]}", f"deleting {key}", _set(key, None))
 
 
+def lost_activations(node: Node, tensor: str, ops: Sequence[str]) -> list[Edit]:
+    """Each of the source's `ops` that ONNX has by that name, put back after the node that makes `tensor`."""
+
+    def edit(op: str) -> Edit:
+        def change(proto: onnx.NodeProto, _: onnx.GraphProto) -> list[onnx.NodeProto]:
+            slot = node.outputs.index(tensor)
+            name, proto.output[slot] = proto.output[slot], f"{proto.output[slot]}/before"
+            return [helper.make_node(op, [proto.output[slot]], [name], f"{proto.name}/{op}")]
+
+        return Edit(node.name, f"lost its {op}", f"applying the source's {op} to {origin(tensor)}", change)
+
+    return [edit(op) for op in ops if op in _FAMILIES[0]]
+
+
 def _constant(slot: int, value: Array) -> Change:
     def change(node: onnx.NodeProto, graph: onnx.GraphProto) -> None:
         node.input.extend([""] * (slot + 1 - len(node.input)))

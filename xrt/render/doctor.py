@@ -26,7 +26,8 @@ def _interpreter(label: str, interpreter: Interpreter) -> Iterator[tuple[str, st
 def _providers(checkup: Checkup) -> str:
     idle = ", ".join(provider.name for provider in checkup.providers if not provider.starts)
     started = ", ".join(provider.name for provider in checkup.providers if provider.starts) or "none"
-    return started + (f"; listed by onnxruntime, but not starting: {idle}" if idle else "")
+    listers = " and ".join(dict.fromkeys(provider.runtime for provider in checkup.providers if not provider.starts))
+    return started + (f"; listed by {listers}, but not starting: {idle}" if idle else "")
 
 
 def _plugin(plugin: PluginState) -> str:

@@ -1,0 +1,76 @@
+"""What to do next. Advice that xrt can try, such as exporting again, is tried first."""
+
+from __future__ import annotations
+
+from xrt.core.errors import Stopped
+from xrt.core.report import Culprit, Finding, Severity
+from xrt.core.wording import listed
+from xrt.formats.onnx import exporting
+from xrt.formats.onnx.model import Unreadable
+from xrt.formats.onnx.validity import unknown_ops
+from xrt.formats.paired import Paired
+from xrt.judge.standard import Outcome
+from xrt.judge.trials import Trial, run_trials
+from xrt.sources.subject import TfModel
+
+FRESH = "fresh.onnx"
+_REWRITE = "rewrite that layer with other ops, or cut it off with --from or --to"
+
+
+def _passes(outcome: Outcome, source: TfModel) -> bool:
+    session, standard = outcome.session, outcome.standard
+    try:
+        result = exporting.convert(source, session.staging / FRESH)
+        file = exporting.open_file(session, session.staging / FRESH)
+    except (Stopped, Unreadable):
+        return False
+    if result["blockers"] or unknown_ops(file.model):
+        return False
+    paired = Paired.of(source, file, result["states"])
+    trials = [Trial(trial.target, source, paired) for trial in outcome.file_trials]
+    trials = run_trials(trials, [case for case in standard.work.cases if not case.extreme])
+    if any(trial.stops for trial in trials):
+        return False
+    return not any(judgement.failed for judgement in standard.oracle.judge([trial.outputs for trial in trials]))
+
+
+def fresh_export_passes(outcome: Outcome) -> bool | None:
+    """Export again and run every case on every ONNX target. The file is kept only if all agree."""
+    source, session, passed = outcome.source, outcome.session, False
+    if not isinstance(source, TfModel) or not (session.options.onnx or session.options.stock):
+        return None
+    session.progress("checking a fresh export")
+    try:
+        return (passed := _passes(outcome, source))
+    finally:
+        for leftover in session.staging.glob(FRESH + "*") if not passed else ():
+            leftover.unlink()
+
+
+def _leaving_out(outcome: Outcome, finding: Finding) -> str | None:
+    """When one runtime objects, the others were right. For a file alone, the reference is right only by definition."""
+    right = [t for t in outcome.trials if t.outputs and not t.failing_case and not t.stops and not t.plugin]
+    blamed = [t for t in outcome.file_trials if str(t) in finding.targets and t.target.culprit == finding.culprit]
+    if not blamed or not any(trial.paired for trial in right) or finding.severity is not Severity.ERROR:
+        return None
+    flags, were = " ".join(f"--on {trial}" for trial in right), "were" if len(right) > 1 else "was"
+    return f"{listed(right)} {were} right; to leave {listed(finding.targets)} out, pass {flags}"
+
+
+def _of_export(outcome: Outcome, finding: Finding, fresh: bool | None) -> str:
+    if fresh is False:
+        return f"xrt's own export does not pass either, so {_REWRITE}" if not finding.next else finding.next
+    return finding.next or ("export it again" if outcome.session.options.onnx else _REWRITE)
+
+
+def advised(outcome: Outcome, finding: Finding, fresh: bool | None) -> Finding:
+    """`fresh` says whether a fresh export passed, if one was tried."""
+    on_the_file = not finding.targets or any(str(trial) in finding.targets for trial in outcome.file_trials)
+    offered = fresh and on_the_file and finding.culprit is not Culprit.PLUGIN
+    offer = f"a fresh export passes: {outcome.session.destination / FRESH}" if offered else None
+    if finding.culprit is Culprit.EXPORT:
+        return finding.but(next=offer or _of_export(outcome, finding, fresh))
+    advice = "; ".join(filter(None, [finding.next, offer, _leaving_out(outcome, finding)]))
+    if not advice and finding.culprit is Culprit.UNKNOWN:
+        advice = "narrow it down with --from and --to, and compare the targets with --on all"
+    return finding.but(next=advice or None)

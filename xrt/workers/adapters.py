@@ -1,0 +1,86 @@
+"""Open a runtime's adapter in a worker, and fill in what it leaves out."""
+
+from __future__ import annotations
+
+import importlib
+import os
+import tempfile
+from collections.abc import Mapping
+from dataclasses import replace
+from types import ModuleType
+from typing import Any
+
+import numpy as np
+
+from xrt.core.errors import Stopped
+from xrt.core.extension import About, Format, LoadRequest, Placed, Setup
+from xrt.core.tensors import STRING, Array, Tensors, as_strings, dtype_name
+
+
+def _import(name: str) -> ModuleType:
+    """A runtime that does not even import has said nothing about the model."""
+    try:
+        return importlib.import_module(name)
+    except ModuleNotFoundError as error:
+        raise Stopped("absent", f"{error.name} is not installed") from error
+    except Exception as error:  # a broken install can raise anything
+        raise Stopped("absent", f"{name} cannot be imported: {error}") from error
+
+
+def about(adapter: str) -> About:
+    return getattr(_import(adapter), "about", About)()
+
+
+def _array(value: Any) -> Any:
+    """Sequences, maps and empty optionals stay as they are."""
+    if value is None or isinstance(value, (list, dict)):
+        return value
+    array = np.asarray(value)
+    return as_strings(array) if array.dtype.kind in "SU" or dtype_name(array) == STRING else array
+
+
+class Loaded:
+    """An adapter's session. Each method but `run` is optional there."""
+
+    def __init__(self, adapter: str, format: Format, request: LoadRequest) -> None:
+        module = _import(adapter)
+        if format.converter:
+            self._folder = tempfile.TemporaryDirectory(prefix="converted-")
+            path = os.path.join(self._folder.name, "model" + format.suffix)
+            _import(format.converter).convert(request.path, path)
+            request = replace(request, path=path)
+        self._request, self._session = request, module.load(request)
+
+    def _optional(self, name: str, default: Any, *args: Any) -> Any:
+        return getattr(self._session, name)(*args) if hasattr(self._session, name) else default
+
+    def _own(self, feeds: Tensors) -> dict[str, Array]:
+        """A file's feeds are just its inputs, in its order."""
+        return {name: feeds[name] for name in (feeds if self._request.source else self._request.inputs)}
+
+    def run(self, feeds: Tensors, fetches: list[str]) -> dict[str, Array]:
+        results = self._session.run(self._own(feeds))
+        if not isinstance(results, Mapping):
+            raise Stopped("absent", f"its adapter's run() gives a {type(results).__name__}, not arrays by output name")
+        if missing := [name for name in fetches if name not in results]:
+            raise Stopped("cannot-run", f"it gives no output named {missing[0]}")
+        return {name: _array(results[name]) for name in fetches}
+
+    def reset(self) -> None:
+        """Forget any state, before a case's first call."""
+        self._optional("reset", None)
+
+    def prepare(self) -> None:
+        """Do now, while nothing waits for it, what the first run would have to."""
+        self._optional("prepare", None)
+
+    def setup(self) -> Setup:
+        return self._optional("setup", Setup())
+
+    def placement(self) -> Placed | None:
+        """Proof that the device did the work, after the runs."""
+        return self._optional("placement", None)
+
+    def fused(self, feeds: Tensors) -> list[str]:
+        """The op types that the optimiser made, which the graph did not have."""
+        return self._optional("fused", [], self._own(feeds))
