@@ -65,7 +65,7 @@ def _as_user(script: Path, files: list[Path]) -> int:
 
 
 def _run_test(script: Path, files: list[Path]) -> None:
-    sys.argv = [str(script), *map(str, files)]
+    sys.argv = [str(script), *map(str, files), "--child"]
     os.dup2(os.open(os.devnull, os.O_WRONLY), 1)
     try:
         runpy.run_path(str(script), run_name="__main__")
@@ -80,7 +80,8 @@ def _forked(script: Path, files: list[Path]) -> int | None:
     process = context.Process(target=_run_test, args=(script, files))
     process.start()
     process.join()
-    return process.exitcode
+    # A script's child ends in 3 when it cannot tell, and in other codes for each way that a fault shows.
+    return process.exitcode if process.exitcode in (0, 3, BROKE) else 1
 
 
 def repro_flaw(script: Path, faulty: Path, healthy: Path, as_user: bool = True) -> str | None:

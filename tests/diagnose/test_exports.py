@@ -12,6 +12,7 @@ import xrt
 from scripts import faults, zoo
 from tests.builders import export_of, saved_keras, saved_onnx
 from tests.conftest import EXAMPLES
+from xrt.diagnose.scripts import NO_RESULT
 
 # The repro must not lean on xrt, so importing it is made to fail.
 WITHOUT_XRT = (
@@ -21,7 +22,8 @@ WITHOUT_XRT = (
 
 def run_repro(report, *arguments, index=0):
     script = Path(report.models[0].folder) / report.findings[index].repro
-    return subprocess.run([sys.executable, "-I", "-c", WITHOUT_XRT, script, *arguments], capture_output=True).returncode
+    done = subprocess.run([sys.executable, "-I", "-c", WITHOUT_XRT, script, *arguments, "--child"], capture_output=True)
+    return 3 if done.returncode in NO_RESULT else int(done.returncode != 0)
 
 
 @pytest.fixture(scope="module")

@@ -18,8 +18,6 @@ from pydantic import JsonValue
 from xrt.core.report import Culprit, DepthPoint, Finding, Kind, Severity, encodable
 
 P = ParamSpec("P")
-# Each code, with the first line of its function's docstring.
-CODES: dict[str, str] = {}
 
 
 def _plain(value: object) -> JsonValue:
@@ -38,7 +36,6 @@ def _plain(value: object) -> JsonValue:
 
 def coded(make: Callable[P, Finding]) -> Callable[P, Finding]:
     code, signature = make.__name__.replace("_", "-"), inspect.signature(make)
-    CODES[code] = (make.__doc__ or "").partition("\n")[0]
 
     @functools.wraps(make)
     def made(*args: P.args, **kwargs: P.kwargs) -> Finding:
