@@ -53,7 +53,7 @@ def test_it_works_when_importing_tensorflow_aborts(cli, tmp_path):
     checkup = json.loads(done.stdout)
     assert (done.returncode, checkup["schema"], checkup["libraries"][0]["status"]) == (1, 1, "broken")
     assert "SIGABRT" in checkup["problems"][0]["message"] and checkup["problems"][0]["remedy"]
-    assert {"name": "CPU", "starts": True, "detail": None} in checkup["providers"]
+    assert {"name": "CPU", "runtime": "onnxruntime", "starts": True, "detail": None} in checkup["providers"]
     assert "Traceback" not in done.stderr
 
 
