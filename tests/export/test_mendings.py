@@ -89,6 +89,8 @@ FUNCTIONS = [
     ("elementary", formulas, HALVES),
     ("epsilon", lambda x: tf.math.log(1.0 - x + 1e-9), np.minimum(HALVES, 1)),
     ("erfc", keras.activations.gelu, ROWS),
+    ("fourier", lambda x: [*keras.ops.rfft(x), *keras.ops.rfft(x, 4), *keras.ops.rfft(x[0, 0], 9)], ROWS),
+    ("integer-order", lambda x: [x < x[:1], x > x[:1], x < 2**24 + 1], INTEGERS + 2**24),
     ("log-softmax", cross_entropies, ROWS),
     ("log-types", lambda x: tf.math.log(x * x + 1), ROWS.astype(np.float16)),
     ("moments", fourth_moment, ROWS),

@@ -2,6 +2,7 @@
 
 import importlib
 
+import keras
 import numpy as np
 import onnx
 import onnxruntime
@@ -9,12 +10,14 @@ import pytest
 import tensorflow as tf
 from tf2onnx import optimizer
 
+from tests.builders import saved_keras
 from tests.export.conftest import normal
-from xrt.formats.onnx.export import attach, convert, private
+from xrt.formats.onnx.export import attach, convert, private, run, stock
 from xrt.formats.onnx.export.build import build
 from xrt.formats.onnx.export.mendings import MENDINGS
 from xrt.sources.tensorflow.freeze import freeze_function
 from xrt.sources.tensorflow.frozen import Port
+from xrt.sources.tensorflow.spec import SourceSpec
 
 
 def exported(function, x, path):
@@ -108,3 +111,18 @@ def test_a_field_head_is_what_protobuf_writes(size):
     written = onnx.TensorProto(raw_data=bytes(size)).SerializeToString()
 
     assert private.field_head(onnx.TensorProto, "raw_data", size) + bytes(size) == written
+
+
+@pytest.mark.parametrize("to", [(), ("second",)], ids=["whole", "cut"])
+def test_stock_exports_a_model_too_large_for_one_file(to, tmp_path, monkeypatch):
+    layers = [keras.layers.Dense(64, name=name) for name in ("first", "second", "third")]
+    path = saved_keras(tmp_path / "model.keras", lambda x: layers[2](layers[1](layers[0](x))), (64,))
+    monkeypatch.setattr(attach, "EXTERNAL_ABOVE_BYTES", 10_000)
+    spec, x = SourceSpec("keras", str(path), str(tmp_path), keras=3, to=to), normal(2, 64)
+
+    run.export_stock(stock.arguments(spec, str(tmp_path)), str(tmp_path / "model.onnx"), 18)
+
+    session = onnxruntime.InferenceSession(tmp_path / "model.onnx", providers=["CPUExecutionProvider"])
+    hidden = layers[1](layers[0](x))
+    np.testing.assert_allclose(session.run(None, {"x": x})[0], hidden if to else layers[2](hidden), atol=1e-4)
+    assert (tmp_path / "model.onnx").stat().st_size < 10_000 < (tmp_path / "model.onnx.data").stat().st_size

@@ -56,7 +56,7 @@ def save(model: onnx.ModelProto, constants: dict[str, Array], path: str) -> None
     if sum(value.nbytes for value in used.values()) > EXTERNAL_ABOVE_BYTES:
         with open(path + ".data", "wb") as data:
             for name in [name for name, value in used.items() if value.nbytes >= _ALIGNMENT and value.dtype != object]:
-                model.graph.initializer.append(_written(name, used.pop(name), data))
+                model.graph.initializer.append(store(_bare(name, used[name]), _content(used.pop(name)), data))
     floats = {name: used.pop(name) for name, value in list(used.items()) if value.dtype.kind == "f"}
     model.graph.initializer.extend(numpy_helper.from_array(value, name) for name, value in used.items())
     _stream(model, floats, path)
@@ -64,6 +64,10 @@ def save(model: onnx.ModelProto, constants: dict[str, Array], path: str) -> None
 
 def _bare(name: str, value: Array) -> onnx.TensorProto:
     return onnx.TensorProto(name=name, dims=value.shape, data_type=helper.np_dtype_to_tensor_dtype(value.dtype))
+
+
+def _content(value: Array) -> memoryview:
+    return np.ascontiguousarray(value).reshape(-1).view(np.uint8).data
 
 
 def _stream(model: onnx.ModelProto, floats: dict[str, Array], path: str) -> None:
@@ -79,15 +83,13 @@ def _stream(model: onnx.ModelProto, floats: dict[str, Array], path: str) -> None
         file.write(rest.SerializeToString() + field_head(onnx.ModelProto, "graph", size) + graph)
         for head, value in zip(heads, floats.values()):
             file.write(head)
-            file.write(np.ascontiguousarray(value).reshape(-1).view(np.uint8).data)
+            file.write(_content(value))
 
 
-def _written(name: str, value: Array, data: BinaryIO) -> onnx.TensorProto:
-    """onnx's own writer of external data wants every weight in the model first."""
+def store(tensor: onnx.TensorProto, content: bytes | memoryview, data: BinaryIO) -> onnx.TensorProto:
+    """Keep a tensor's bytes in the open file `data`. onnx's own writer wants every weight in the model first."""
     offset = data.seek(-data.tell() % _ALIGNMENT, os.SEEK_CUR)
-    np.ascontiguousarray(value).tofile(data)
-    tensor = _bare(name, value)
     tensor.raw_data = b""
-    external_data_helper.set_external_data(tensor, os.path.basename(data.name), offset, value.nbytes)
+    external_data_helper.set_external_data(tensor, os.path.basename(data.name), offset, data.write(content))
     tensor.ClearField("raw_data")
     return tensor

@@ -4,11 +4,15 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from typing import Any
+from unittest import mock
 
+import numpy as np
 from google.protobuf.internal import encoder, wire_format
 from tf2onnx import optimizer
 from tf2onnx.optimizer import transpose_optimizer
 
+# Where --large_model keeps the graph in its zip.
+ZIPPED_MODEL = "__MODEL_PROTO.onnx"
 # Each pass rebuilds the whole graph's indexes, even if it finds nothing to do.
 _NEEDS = {
     "remove_redundant_upsample": {"Upsample"},
@@ -77,6 +81,11 @@ def become(node: Any, op: str, **attrs: Any) -> None:
     node.attr.clear()
     for name, value in attrs.items():
         node.set_attr(name, value)
+
+
+def numpy_product() -> Any:
+    """A context in which --large_model works. It calls `np.product`, which NumPy 2 removed."""
+    return mock.patch.object(np, "product", np.prod, create=True)
 
 
 def field_head(message: Any, name: str, size: int) -> bytes:

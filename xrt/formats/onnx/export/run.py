@@ -6,6 +6,7 @@ from typing import TypedDict
 
 import onnx
 
+from xrt.core.errors import Stopped, UsageError
 from xrt.formats.onnx.export import attach, blockers, stock
 from xrt.formats.onnx.export.build import build
 from xrt.formats.onnx.export.convert import state_ports
@@ -37,7 +38,10 @@ def export(
 ) -> Exported:
     """Export to `path`. `part`, a pair of --from and --to lists, tries a cut without opening the source again."""
     frozen = sources.get(spec).frozen
-    frozen = (cut(frozen, part[0], part[1], {}) if part else frozen).pruned()
+    try:
+        frozen = (cut(frozen, part[0], part[1], {}) if part else frozen).pruned()
+    except UsageError as error:  # this cut is xrt's idea, not the user's
+        raise Stopped("cannot-run", str(error)) from error
     converted = build(frozen, opset, MENDINGS if mend else [])
     if converted.blockers and converted.applied - {m.name for m in FROM_FREEZING}:
         # A mending must never be what keeps a model from converting.

@@ -27,7 +27,7 @@ def _applies(site: Site) -> bool:
 
 def _write(site: Site, x: Any, _: Any, weights: Any) -> Any:
     dense, dtype = site.step.op == "DenseBincount", site.attr("T")
-    hits = tf.equal(tf.expand_dims(tf.cast(x, tf.int32), -1), np.arange(_bins(site) or 0, dtype=np.int32))
+    hits = tf.equal(tf.expand_dims(x, -1), np.arange(_bins(site) or 0, dtype=x.dtype.as_numpy_dtype))
     counts, axes = tf.cast(hits, dtype), [-2] if dense else list(range(x.shape.rank))
     if dense and site.attr("binary_output"):
         return tf.minimum(tf.reduce_sum(counts, axes), 1)

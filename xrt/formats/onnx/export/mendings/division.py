@@ -42,8 +42,10 @@ def _write(site: Site, x: Any, y: Any) -> Any:
     remainder = tf.truncatemod(x, y) if x.dtype.is_floating else x - quotient * y
     if op in ("Mod", "TruncateMod"):
         return remainder
-    low = tf.cast(((remainder < 0) & (y > 0)) | ((remainder > 0) & (y < 0)), x.dtype)
-    return quotient - low if op == "FloorDiv" else remainder + low * y
+    low = ((remainder < 0) & (y > 0)) | ((remainder > 0) & (y < 0))
+    if x.dtype.is_floating:  # 0 * y is NaN if y is infinite
+        return tf.where(low, remainder + y, remainder)
+    return quotient - tf.cast(low, x.dtype) if op == "FloorDiv" else remainder + tf.cast(low, x.dtype) * y
 
 
 def _use_fmod(graph: Any) -> bool:

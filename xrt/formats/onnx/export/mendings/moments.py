@@ -16,7 +16,7 @@ def _applies(site: Site) -> bool:
     difference = power and power.source(0, "Sub")
     if not (power and difference and difference.source(1, "Mean")) or np.all(power.value(1) == 2):
         return False
-    return site.value(1) is not None
+    return site.attr("T").is_floating and site.value(1) is not None
 
 
 def _write(site: Site, x: Any, _: Any) -> Any:

@@ -17,6 +17,7 @@ def _applies(site: Site) -> bool:
 
 def _write(site: Site, indices: Any, depth: Any, on: Any, off: Any) -> Any:
     axis, rank = site.attr("axis"), indices.shape.rank
+    indices = tf.cast(indices, tf.int32) if indices.dtype.size < 4 else indices  # the depth may not fit its type
     classes = tf.cast(tf.range(depth), indices.dtype)
     if axis != -1:
         classes = tf.reshape(classes, [-1] + [1] * (rank - axis))

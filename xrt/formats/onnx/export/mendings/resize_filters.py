@@ -83,11 +83,18 @@ def _bicubic(site: Site, old: Any, new: Any) -> Any:
     centres = ((positions(new) + 0.5) * step - 0.5 if half else positions(new) * step)[:, None]
     base = tf.floor(centres)
     offset = tf.round((centres - base) * _BICUBIC_STEPS) / _BICUBIC_STEPS
+    # TensorFlow reads all four pixels, so NaN in one gets through a weight of 0.
+    read = tf.where(tf.abs(positions(old) - base - 0.5) < 2, 1e-20, 0.0)
     if half:
-        return _normalised(_keys(tf.abs(positions(old) - base - offset)))
+        return _normalised(_keys(tf.abs(positions(old) - base - offset))) + read
     last = tf.cast(old, tf.float32) - 1
     taps = [(tf.clip_by_value(base + tap, 0.0, last), _keys(tf.abs(tap - offset), -0.75)) for tap in (-1, 0, 1, 2)]
-    return tf.add_n([tf.where(tf.equal(positions(old), pixel), weight, 0.0) for pixel, weight in taps])
+    return read + tf.add_n([tf.where(tf.equal(positions(old), pixel), weight, 0.0) for pixel, weight in taps])
+
+
+def _weighted(planes: Any, rows: Any, columns: Any) -> Any:
+    planes = tf.raw_ops.BatchMatMulV2(x=planes, y=tf.transpose(columns))
+    return tf.transpose(tf.raw_ops.BatchMatMulV2(x=rows, y=planes), [0, 2, 3, 1])
 
 
 def _write(site: Site, image: Any, sizes: Any, *placement: Any) -> Any:
@@ -101,8 +108,12 @@ def _write(site: Site, image: Any, sizes: Any, *placement: Any) -> Any:
         else:
             matrices.append((_area if site.step.op == "ResizeArea" else _bicubic)(site, old, new))
     planes = tf.transpose(tf.cast(image, tf.float32), [0, 3, 1, 2])
-    planes = tf.raw_ops.BatchMatMulV2(x=planes, y=tf.transpose(matrices[1]))
-    return tf.transpose(tf.raw_ops.BatchMatMulV2(x=matrices[0], y=planes), [0, 2, 3, 1])
+    if not image.dtype.is_floating:
+        return _weighted(planes, *matrices)
+    # A weight of 0 would carry NaN or infinity to every pixel, so they go round the products.
+    lost = tf.math.is_nan(planes - planes)
+    reached = _weighted(tf.cast(lost, tf.float32), *(tf.sign(tf.abs(matrix)) for matrix in matrices))
+    return tf.where(reached > 0, np.nan, _weighted(tf.where(lost, 0.0, planes), *matrices))
 
 
 MENDING = Mending(
