@@ -38,6 +38,7 @@ def third_moment(x):
 
 EDGES = {
     "erfc's tail": (lambda x: tf.math.log(tf.math.erfc(x)), np.linspace(-4, 9, 131, dtype=np.float32)),
+    "a float16 erfc": (tf.math.erfc, ROWS.astype(np.float16)),
     "a normal tail": (lambda x: tf.math.log(0.5 * tf.math.erfc(-x * 0.5**0.5)), ROWS * 3),
     "a remainder by infinity": (lambda x: abs(x[1:]) % x[:1], np.array([[np.inf], [2], [-3.5]], np.float32)),
     "a segment of -inf": (lambda x: tf.math.segment_max(x, [0, 0, 1, 3]), np.where(ROWS < 0.5, -np.inf, ROWS)),
@@ -117,3 +118,10 @@ def test_a_cut_that_xrt_tries_in_vain_is_no_misuse(saved, check):
 
     assert report.verdict is Verdict.FAIL
     assert "Lgamma" in report.findings[0].ops
+
+
+def test_the_magnitude_of_a_short_time_transform_takes_any_length(saved, check):
+    model = saved(lambda x: tf.abs(tf.signal.stft(x, 12, 5)), normal(2, 50), (0, 1))
+    report = check(model, inputs=[{"x": normal(2, 50)}, {"x": normal(1, 77)}], only_inputs=True, on=["ort"])
+
+    assert report.verdict is Verdict.PASS

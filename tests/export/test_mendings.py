@@ -213,4 +213,4 @@ def test_mendings_reach_into_a_tensorflow_1_loop(tmp_path, check):
 
     report = check(tmp_path / "model.pb", inputs=[{"x": normal(2, 4)}], only_inputs=True, on=["tf:graph", "ort"])
 
-    assert (report.verdict, report.mendings) == (Verdict.PASS, ("erfc",))
+    assert (report.verdict, report.mendings) == (Verdict.PASS, ("erfc", "where"))

@@ -25,7 +25,8 @@ def _tail(x: Any) -> Any:
     degree = 20 if x.dtype == tf.float64 else 9
     fit = Chebyshev.interpolate(np.vectorize(smooth), degree, [1 / (2 + _END), 1 / (2 + _TAIL)])
     t, (offset, scale) = 1 / (2 + x), map(float, fit.mapparms())
-    return tf.exp(-x * x) * t * tf.math.polyval(chebyshev.cheb2poly(fit.coef)[::-1].tolist(), t * scale + offset)
+    terms = [tf.constant(term, x.dtype) for term in chebyshev.cheb2poly(fit.coef)[::-1]]
+    return tf.exp(-x * x) * t * tf.math.polyval(terms, t * scale + offset)
 
 
 def _is_gelu(site: Site) -> bool:

@@ -10,6 +10,7 @@ import tensorflow as tf
 from xrt.formats.onnx.export.direct import onnx_node
 from xrt.formats.onnx.export.mending import Mending
 from xrt.formats.onnx.export.splice import Site, replacing
+from xrt.sources.tensorflow.freeze import LOOPS
 
 _EXACT_BELOW = 2**24
 
@@ -26,8 +27,8 @@ def _is_small(site: Site, index: int) -> bool:
 def _applies(site: Site) -> bool:
     if site.attr("T") not in (tf.int32, tf.int64) or _is_small(site, 0) or _is_small(site, 1):
         return False
-    # An int32 scalar is a loop's counter, and tf2onnx knows a loop by that very op.
-    return site.attr("T") == tf.int64 or site.draft.spec(site.step.outputs[0]).shape.rank != 0
+    # A scalar may be a loop's counter, and tf2onnx knows a loop by that very op.
+    return bool(site.draft.spec(site.step.outputs[0]).shape.rank) or not any(site.draft.find("LoopCond", *LOOPS))
 
 
 def _write(site: Site, x: Any, y: Any) -> Any:
