@@ -12,7 +12,7 @@ from tests.export.conftest import normal
 from xrt.core.report import Verdict
 
 ROWS = normal(4, 6)
-KEYS = 2**40 + np.arange(9)
+KEYS = 2**40 + np.arange(9).reshape(3, 3)
 HOLED = normal(1, 11, 13, 2)
 HOLED[0, 4, 5, 1] = np.nan
 
@@ -62,9 +62,11 @@ def test_a_mended_op_is_right_at_its_edge(name, saved, check):
     assert report.verdict is Verdict.PASS, [finding.message for finding in report.findings]
 
 
-def test_a_lookup_tells_large_keys_apart(tmp_path, check):
-    port = keras.Input((), dtype="int64", name="x")
-    keras.Model(port, keras.layers.IntegerLookup(vocabulary=KEYS[::2].tolist())(port)).save(tmp_path / "model.keras")
+@pytest.mark.parametrize("mode", ["int", "multi_hot"])
+def test_a_lookup_tells_large_keys_apart(mode, tmp_path, check):
+    port = keras.Input((3,), dtype="int64", name="x")
+    layer = keras.layers.IntegerLookup(vocabulary=KEYS.ravel()[::2].tolist(), output_mode=mode)
+    keras.Model(port, layer(port)).save(tmp_path / "model.keras")
 
     report = check(tmp_path / "model.keras", inputs=[{"x": KEYS}], only_inputs=True, on=["ort", "tract"])
 

@@ -94,6 +94,9 @@ class Draft:
         found = self._tensor(tensor)
         return tf.TensorSpec(found.shape, found.dtype)
 
+    def forget_shapes(self) -> None:
+        self._tensors = {}
+
     def value(self, tensor: str) -> Array | None:
         """The tensor's value, if it is the same for every input."""
         if tensor in self.frozen.constants:

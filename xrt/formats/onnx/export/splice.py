@@ -57,7 +57,10 @@ def replacing(
                 parts[id(step)] = trace(draft, step, formula, step.inputs, step.outputs)
             except (TypeError, ValueError):  # TensorFlow rejects the formula for this dtype or rank
                 logging.getLogger(__name__).warning("%s is left to tf2onnx.", step.name, exc_info=True)
+        unranked = any(draft.spec(step.outputs[0]).shape.rank is None for _, step in found)
         substitute([steps for steps, _ in found], parts)
+        if unranked:  # the formula may tell what the op did not, and later mendings need it
+            draft.forget_shapes()
         return bool(parts)
 
     return hook
