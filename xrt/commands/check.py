@@ -158,4 +158,6 @@ def _choose_cases(planner: Planner, source: Subject, paired: Paired | None, rost
     if not work.cases:
         reason = "it did not finish" if work.rejection == "timeout" else str(work.rejection)
         findings.append(of_model.no_cases(reason, source.remedy(reason)))
-    return work, Notes(findings, cut_short=work.cut_short)
+    others = source.other_signatures if isinstance(source, TfModel) else []
+    unchecked = [f"The signature {name}: pass --signature {name}." for name in others]
+    return work, Notes(findings, unchecked, cut_short=work.cut_short)

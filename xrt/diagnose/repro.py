@@ -11,7 +11,6 @@ from collections.abc import Callable
 from pathlib import Path
 
 import numpy as np
-import onnx
 
 from xrt.core.cases import Case
 from xrt.core.report import Environment, Finding, Kind
@@ -77,7 +76,7 @@ def keep_cured(session: Session, model: OnnxModel) -> str | None:
     if path.exists():
         return None
     path.parent.mkdir(exist_ok=True)
-    _save(model, path)
+    model.save(path)
     return path.relative_to(session.staging).as_posix()
 
 
@@ -126,12 +125,6 @@ def _whole(standard: Standard, paired: Paired, case: Case) -> tuple[dict[str, Ar
     return arrays, (inputs, outputs)
 
 
-def _save(model: OnnxModel, path: Path) -> None:
-    proto = model.standalone()
-    large = sum(constant.size for constant in model.graph.constants.values()) > 2**28
-    onnx.save(proto, path, save_as_external_data=large, location=path.name + ".data")
-
-
 def for_onnx(
     standard: Standard,
     finding: Finding,
@@ -148,7 +141,7 @@ def for_onnx(
         return for_calls(standard, paired, case, finding, target)
 
     def fill(folder: Path) -> None:
-        _save(part.model, folder / "model.onnx")
+        part.model.save(folder / "model.onnx")
         write_npz(
             folder / "io.npz", {**{n: part.feeds[n] for n in inputs}, output: expected, f"allowed:{output}": allowed}
         )
@@ -163,7 +156,7 @@ def for_calls(standard: Standard, paired: Paired, case: Case, finding: Finding, 
     whole, names = _whole(standard, paired, case)
 
     def fill(folder: Path) -> None:
-        _save(paired.file.model, folder / "model.onnx")
+        paired.file.model.save(folder / "model.onnx")
         write_npz(folder / "whole.npz", whole)
 
     script = scripts.onnx_script(finding.message, target, None, names, len(case.calls))

@@ -148,6 +148,7 @@ class TfModel(Subject):
         self.is_keras = self.ordered = described["keras"]
         # Whether its code pins ops to a device, which is what lets a plugin's optimiser into an export.
         self.placed = described["placed"]
+        self.other_signatures = described["left_out"]
         constants = {n: Constant(c["dtype"], tuple(c["shape"]), c["value"]) for n, c in described["constants"].items()}
         ends = {
             "inputs": [port.name for port in self.inputs] + [state["input"] for state in self.states],

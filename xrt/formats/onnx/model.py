@@ -24,6 +24,8 @@ from xrt.storage.folder import ENTRIES, MANIFEST
 
 # Axes, shapes, thresholds and biases stay inside the light model.
 SMALL_BYTES = 2048
+# So many weights take 1 GB in float64.
+MAX_INSIDE = 2**27
 _ALIGNMENT = 4096
 _WEIGHTS = "weights.data"
 _counter = itertools.count()
@@ -170,6 +172,11 @@ class OnnxModel:
             if location(tensor):
                 tensor.CopyFrom(numpy_helper.from_array(np.array(self._array(tensor)), tensor.name))
         return proto
+
+    def save(self, path: Path) -> None:
+        """Write it with its weights, which go to `<path>.data` if a protobuf's 2 GB might not hold them."""
+        large = sum(constant.size for constant in self.graph.constants.values()) > MAX_INSIDE
+        onnx.save(self.standalone(), path, save_as_external_data=large, location=path.name + ".data")
 
     def _array(self, tensor: onnx.TensorProto) -> Array:
         if not location(tensor):

@@ -42,5 +42,5 @@ def open_source(session: Session, path: Path, copy_to: Path | None) -> OnnxFile:
     for value in part.proto.graph.output:
         value.CopyFrom(typed[value.name])
     target = copy_to or session.scratch / "source-part.onnx"
-    onnx.save(part.standalone(), target)
+    part.save(target)
     return open_file(session, target)

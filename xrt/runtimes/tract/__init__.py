@@ -15,7 +15,8 @@ def run(path, feeds, outputs):
     for index in range(model.output_count()):
         model.set_output_fact(index, None)
     results = model.into_model().into_runnable().run(list(feeds.values()))
-    return [(r.convert_to(tract.DatumType.I64) if "TDim" in str(r) else r).to_numpy() for r in results]
+    sizes = [str(r).split()[0].endswith("TDim") for r in results]
+    return [(r.convert_to(tract.DatumType.I64) if size else r).to_numpy() for r, size in zip(results, sizes)]
 """
 
 RUNTIME = Runtime(

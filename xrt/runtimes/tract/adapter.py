@@ -29,7 +29,11 @@ def _to_numpy(tensor: Any) -> Array:
     try:
         tensor.datum_type()
     except (ValueError, tract.TractError):
-        # Shapes and casts to int64 have tract's symbolic integer type, which has no NumPy form.
+        # Its API names no such type, but a tensor prints as its sizes and its type, and then its values.
+        kind = str(tensor).split()[0].rpartition(",")[2]
+        if kind != "TDim":
+            raise Stopped("unsupported", f"tract's Python API cannot return {kind.lower()} tensors") from None
+        # Shapes and casts to int64 have this symbolic integer type, which has no NumPy form.
         tensor = tensor.convert_to(tract.DatumType.I64)
     return np.asarray(tensor.to_numpy())
 
@@ -66,9 +70,9 @@ class Model:
                 self._runnable = self._facts = None
                 self._runnable, self._facts = self._build_concrete(facts), facts
             results = self._call(arrays)
-        return {name: _to_numpy(result) for name, result in zip(self._outputs, results)}
+        return dict(zip(self._outputs, results))
 
-    def _run_symbolic(self, arrays: list[Array]) -> list[Any] | None:
+    def _run_symbolic(self, arrays: list[Array]) -> list[Array] | None:
         self.prepare()
         try:
             return self._call(arrays) if self._symbolic else None
@@ -76,10 +80,11 @@ class Model:
             self._symbolic = False
             return None
 
-    def _call(self, arrays: list[Array]) -> list[Any]:
+    def _call(self, arrays: list[Array]) -> list[Array]:
         if self._runnable.input_count() != len(arrays):  # too few would be a segmentation fault
             raise Stopped("cannot-run", f"tract expects {self._runnable.input_count()} inputs, not {len(arrays)}")
-        return list(self._runnable.run(arrays))
+        # A returned size can still be a symbol. That raises here, and concrete shapes are tried.
+        return [_to_numpy(result) for result in self._runnable.run(arrays)]
 
     def _build_concrete(self, facts: list[str]) -> Any:
         try:

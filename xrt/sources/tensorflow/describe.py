@@ -62,6 +62,7 @@ class Described(TypedDict):
     states: list[State]
     layers: list[str]
     keras: bool
+    left_out: list[str]
 
 
 def describe(spec: SourceSpec) -> Described:
@@ -77,6 +78,7 @@ def describe(spec: SourceSpec) -> Described:
         "states": [cast("State", vars(state)) for state in frozen.states],
         "layers": source.layers,
         "keras": source.keras is not None,
+        "left_out": source.left_out,
     }
 
 

@@ -25,6 +25,8 @@ from xrt.sources.tensorflow.spec import SourceSpec
 
 # A graph can do harm without any Python in it.
 _WRITING_OPS = {"WriteFile", "Save", "SaveV2", "SaveSlices", "MergeV2Checkpoints", "DatasetToTFRecord"}
+# Keras 3 saves one function under both names.
+_SERVING = ("serving_default", "serve")
 
 
 @dataclass
@@ -38,6 +40,8 @@ class Source:
     function: Any = None
     layers: list[str] = field(default_factory=list)
     signature: str | None = None
+    # The SavedModel's other signatures.
+    left_out: list[str] = field(default_factory=list)
 
     @property
     def keras(self) -> Any:
@@ -65,7 +69,7 @@ def get(spec: SourceSpec) -> Source:
         source = _OPENERS[spec.form](spec)
         if spec.from_ or spec.to:
             frozen = cut(source.frozen, spec.from_, spec.to, spec.shapes)
-            source = Source(frozen, root=[source.root], layers=source.layers)
+            source = Source(frozen, root=[source.root], layers=source.layers, left_out=source.left_out)
         for port in source.frozen.inputs:
             if port.shape is None:  # no converter can work without a rank
                 port.shape = spec.shapes.get(port.name, spec.shapes.get(port.name.removesuffix(":0")))
@@ -223,22 +227,27 @@ def _open_saved_model(spec: SourceSpec) -> Source:
     meta_graph = graph_defs.read_meta_graph(spec.path)
     if not meta_graph.HasField("object_graph_def"):
         frozen, signature = graph_defs.freeze_saved_model(meta_graph, spec)
-        return _graph_source(frozen, spec, signature)
+        return _signed(_graph_source(frozen, spec), signature, meta_graph)
     if any(node.slot_variables for node in meta_graph.object_graph_def.nodes):
         tf.keras.optimizers  # noqa: B018  (importing Keras registers the type that an optimizer's slots load into)
     root = tf.saved_model.load(spec.path, tags=list(meta_graph.meta_info_def.tags))
     if not root.signatures:
         return _from_object(root, spec)
-    signature = graph_defs.choose_signature(list(root.signatures), spec, ("serving_default", "serve"))
-    source = _from_signature(root.signatures[signature], spec, root)
-    source.signature = signature
+    signature = graph_defs.choose_signature(list(root.signatures), spec, _SERVING)
+    source = _signed(_from_signature(root.signatures[signature], spec, root), signature, meta_graph)
     source.layers = [part for name in source.frozen.variables for part in name.split("/")[:-1]]
     return source
 
 
-def _graph_source(frozen: Frozen, spec: SourceSpec, signature: str | None = None) -> Source:
+def _signed(source: Source, signature: str, meta_graph: Any) -> Source:
+    same = _SERVING if signature in _SERVING else (signature,)
+    others = sorted(name for name in meta_graph.signature_def if name not in same and not name.startswith("__"))
+    return dataclasses.replace(source, signature=signature, left_out=others)
+
+
+def _graph_source(frozen: Frozen, spec: SourceSpec) -> Source:
     _refuse_writes({step.op for step in walk(frozen.steps)}, spec)
-    return Source(frozen, signature=signature)
+    return Source(frozen)
 
 
 def _open_builder(spec: SourceSpec) -> Source:
