@@ -98,8 +98,8 @@ def port_order(side: str, source: Sequence[str], file: Sequence[str]) -> Finding
     return warning(
         Kind.INTERFACE,
         EXPORT,
-        f"The order of the {side} differs from the source's: {', '.join(file)} in the ONNX file, "
-        f"and {', '.join(source)} in the source.",
+        f"In the ONNX file, the order of the {side} differs from the source's: "
+        f"it has {', '.join(file)}, and the source {', '.join(source)}.",
         next="pass them by name or, in a runtime that goes by position, in the file's order",
     )
 
