@@ -10,7 +10,7 @@ import pytest
 
 import xrt
 from tests.builders import saved_onnx
-from tests.conftest import ROOT
+from tests.conftest import EXAMPLES, ROOT
 from xrt import Kind, Status, Verdict
 from xrt.core.errors import Stopped, WorkerBug
 from xrt.sources import installed
@@ -50,6 +50,22 @@ def test_a_worker_that_dies_or_hangs_is_a_result(check, model, monkeypatch, numb
     assert (report.verdict, tract.status) == (verdict, status)
     assert detail in tract.detail
     assert (Kind.CRASH in {finding.kind for finding in report.findings}) == (status is Status.CRASHED)
+
+
+@pytest.mark.parametrize("during", ["export", "check", "describe"])
+def test_a_killed_worker_is_nobodys_fault_at_any_step(check, monkeypatch, during):
+    send = Worker._send
+
+    def doomed(worker, request):
+        if request.name == during and not request.module.endswith("installed"):
+            worker._process.kill()
+        send(worker, request)
+
+    monkeypatch.setattr(Worker, "_send", doomed)
+    report = check(EXAMPLES / "sigmoid_mlp")
+
+    assert report.verdict == "inconclusive" and "SIGKILL" in report.models[0].headline
+    assert {(finding.code, finding.culprit) for finding in report.findings} == {("killed", "unknown")}
 
 
 def test_a_frozen_worker_times_out_on_a_request_larger_than_its_pipe(workers):

@@ -107,3 +107,14 @@ def test_a_bug_report_holds_no_control_character(check, tmp_path):
 
     written = (Path(report.models[0].folder) / "repro" / "bug-report.md").read_text()
     assert "evil" in written and not set(written) & set("\x1b\x07\u202e")
+
+
+def test_a_refusal_is_put_at_the_node_that_the_runtime_names(check, tmp_path):
+    """tract refuses both of these in the same words, and names only one."""
+    text = """g (float[N,4] x) => (float[?] y, float[?] z) {
+        h = Neg(x) [first] y = Unique(x) [second] z = Unique(h) }"""
+    for outputs in ("(float[?] y, float[?] z)", "(float[?] z, float[?] y)"):
+        report = check(saved_onnx(tmp_path / "m.onnx", text.replace("(float[?] y, float[?] z)", outputs)), on=["tract"])
+
+        (node,) = report.findings[0].nodes
+        assert f'"{node}"' in report.runs[0].detail

@@ -31,6 +31,8 @@ import onnx
 from onnx.reference import ReferenceEvaluator
 from onnx.reference.op_run import OpRun
 
+from xrt.extend import Placed, Stopped
+
 
 class Sigmoid(OpRun):
     def _run(self, x):
@@ -56,7 +58,13 @@ class Session:
             raise RuntimeError("CUDA failure 2: out of memory")
         if self.request.mode == "fragile" and self.request.part:
             os.kill(os.getpid(), signal.SIGKILL)
-        return dict(zip(self.evaluator.output_names, self.evaluator.run(None, feeds)))
+        results = self.evaluator.run(None, feeds)
+        if self.request.device and not all(result.size for result in results):
+            raise Stopped("empty", "no elements")
+        return dict(zip(self.evaluator.output_names, results))
+
+    def placement(self):
+        return Placed(len(self.ops), len(self.ops))
 
 
 load = Session

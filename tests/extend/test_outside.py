@@ -2,6 +2,7 @@
 
 import json
 import os
+import pickle
 import subprocess
 import sys
 from pathlib import Path
@@ -10,8 +11,12 @@ import numpy as np
 import pytest
 
 from tests.builders import saved_function, saved_onnx
+from tests.diagnose.test_exports import WITHOUT_XRT
 from xrt import UsageError
 from xrt.commands.doctor.examine import examine
+from xrt.core.environment import has_nvidia_gpu
+from xrt.diagnose.scripts import WRONG
+from xrt.project import cache
 
 WEIGHT = np.random.default_rng(0).standard_normal((4, 4)).astype(np.float32)
 
@@ -38,7 +43,9 @@ def test_the_documented_runtime_is_blamed_at_its_node_with_a_repro(site, cli, tm
     assert (done.returncode, finding["culprit"], finding["targets"], finding["ops"]) == (1, "toy", ["toy"], ["Tanh"])
     assert finding["nodes"][0].endswith("squash") and finding["code"] == "wrong-kernel"
     assert "tract" not in report["models"][0]["headline"]
-    assert subprocess.run([sys.executable, tmp_path / "exports/m" / finding["repro"]]).returncode == 1
+    script = tmp_path / "exports/m" / finding["repro"]
+    assert subprocess.run([sys.executable, script]).returncode == 1
+    assert subprocess.run([sys.executable, "-c", WITHOUT_XRT, script, "--child"]).returncode == WRONG
 
 
 def test_it_passes_without_the_op_and_joins_only_when_asked_for(check, tmp_path):
@@ -67,6 +74,7 @@ def test_a_format_a_mode_and_a_switch_are_used_in_diagnosis(check, tmp_path):
 
     (finding,) = report.findings
     assert (finding.culprit, finding.targets, finding.nodes) == ("packed", ("packed:fast",), ("middle",))
+    assert pickle.loads(pickle.dumps(report)) == report == type(report).model_validate_json(report.to_json())
     assert finding.why == "turning off its fast Sigmoid restores agreement" and finding.evidence["cure"]["whole"]
     assert finding.next.startswith("pass fast=False; packed was right") and repro(report) == 1
 
@@ -107,3 +115,20 @@ def test_a_package_that_is_missing_or_broken_costs_only_its_own_target(check, wo
     checkup = examine(workers)
     assert {"toy", "packed"} <= {library.name for library in checkup.libraries if library.status == "ok"}
     assert any("broken cannot be used" in problem.message for problem in checkup.problems)
+
+
+def test_cases_that_a_device_cannot_take_by_design_are_unchecked_and_no_fault(check, tmp_path):
+    """As CoreML takes no dynamic tensor without elements, which a detector makes whenever it finds nothing."""
+    text = "g (float[N] x) => (float[?] y) { keep = Greater(x, limit) y = Compress(x, keep) }"
+    model = saved_onnx(tmp_path / "m.onnx", text, limit=np.float32(0))
+    cases = [{"x": np.float32([1, -1, 2])}, {"x": np.float32([3, 4, -1])}, {"x": np.float32([-1, -2])}]
+
+    report = check(model, on=["packed@npu"], inputs=cases, only_inputs=True)
+
+    assert (report.verdict, report.runs[0].status, report.runs[0].placement.placed) == ("pass", "ok", 2)
+    assert "packed@npu on 1 case that" in " ".join(report.unchecked)
+    assert cache.is_repeatable(report) != has_nvidia_gpu()
+
+
+def test_a_device_with_no_proof_of_placement_is_said_to_have_none(check, tmp_path):
+    assert "whether the device did the work" in " ".join(check(network(tmp_path, "Relu"), on=["toy@npu"]).unchecked)

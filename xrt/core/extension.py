@@ -10,7 +10,8 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-ONNX, SOURCE = "onnx", "tensorflow"
+# The format of the runtime that runs the source itself.
+SOURCE = "tensorflow"
 
 
 @dataclass(frozen=True)

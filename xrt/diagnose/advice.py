@@ -59,7 +59,8 @@ def _leaving_out(outcome: Outcome, finding: Finding) -> str | None:
 
 def _of_export(outcome: Outcome, finding: Finding, fresh: bool | None) -> str:
     if fresh is False:
-        return f"xrt's own export does not pass either, so {_REWRITE}" if not finding.next else finding.next
+        flag = "--onnx" if outcome.session.options.onnx else "--stock"
+        return f"xrt's own export does not pass on these targets either: run without {flag} to see why"
     return finding.next or ("export it again" if outcome.session.options.onnx else _REWRITE)
 
 

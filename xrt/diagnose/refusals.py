@@ -68,11 +68,15 @@ def _stop(trial: Trial, taps: Taps, feeds: Tensors, fetch: str, switch: Switch |
 
 
 def _smallest_part(trial: Trial, stop: Stopped, given: Tensors, taps: Taps, named: Sequence[Node]) -> Part | None:
+    quoted = named_nodes(taps.graph, stop.message)[:1]
+
     def shows(feeds: Tensors, fetch: str, _: Array) -> bool:
         again = _stop(trial, taps, feeds, fetch)
         if again is None or (again.status == "crashed") != (stop.status == "crashed"):
             return False
-        # A cut can be refused for a reason of its own, which must not be taken for the fault.
+        # A cut can be refused for a reason of its own, or at another node, which must not be taken for the fault.
+        if quoted and quoted[0] not in named_nodes(taps.graph, again.message):
+            return False
         words = [set(re.findall(r"[A-Za-z]{3,}", gist(text))) for text in (again.message, stop.message)]
         return len(words[0] & words[1]) >= 0.6 * min(map(len, words))
 
@@ -84,12 +88,9 @@ def _smallest_part(trial: Trial, stop: Stopped, given: Tensors, taps: Taps, name
 
 
 def _at_nodes(trial: Trial, case: Case, nodes: Sequence[Node], named: Sequence[Node]) -> Finding:
-    """The sentence quotes the runtime, so it names the node that the runtime does, even beside a smaller part."""
     stop = trial.stops[case]
-    quoted = named_nodes(trial.subject.graph, stop.message)[:1]
     inner = [node for node in named if any(node in body.walk() for top in nodes for body in top.bodies.values())]
-    beside = [node for node in quoted if node not in (*nodes, *inner)]
-    place = locate(trial, trial.subject.graph, [*inner[:1], *beside, *nodes])
+    place = locate(trial, trial.subject.graph, [*inner[:1], *nodes])
     finding = of_run.refuses_nodes(str(trial), stop.status == "crashed", gist(stop.message), place.text)
     return place.of(finding).but(where=None)
 

@@ -34,6 +34,8 @@ FOLDER = "repro"
 def _shows(session: Session, finding: Finding, folder: Path, python: str) -> str | None:
     """What the script prints, if it shows this sort of fault."""
     env = {**os.environ, "TF_CPP_MIN_LOG_LEVEL": "2", "RUST_BACKTRACE": "0", "PYTHONDONTWRITEBYTECODE": "1"}
+    if paths := env.get("PYTHONPATH"):  # the script runs in another folder
+        env["PYTHONPATH"] = os.pathsep.join(map(os.path.abspath, paths.split(os.pathsep)))
     try:  # straight to the child, so that a time-out leaves no process behind
         done = subprocess.run(
             [python, "repro.py", "--child"],

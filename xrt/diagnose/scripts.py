@@ -108,8 +108,12 @@ def main(arguments):
 
 _BY_ADAPTER = Template("""\
 def run(path, feeds, outputs):
-    import importlib
+    import importlib.util
     import types
+
+    package = importlib.util.find_spec($package)
+    if package and package.submodule_search_locations and not importlib.util.find_spec("xrt"):
+        sys.modules[package.name] = importlib.util.module_from_spec(package)  # its __init__.py would import xrt
 $convert
     request = types.SimpleNamespace(**$request, path=path, inputs=tuple(feeds), outputs=tuple(outputs))
     results = importlib.import_module($adapter).load(request).run(feeds)
@@ -131,6 +135,7 @@ def _run(target: Target) -> str:
     request = vars(LoadRequest("", target.mode, target.device, tf32=False))
     convert = _CONVERT.substitute(name=repr("model" + format.suffix), converter=repr(format.converter))
     return _BY_ADAPTER.substitute(
+        package=repr(runtime.adapter.partition(".")[0]),
         convert=convert if format.converter else "",
         request=repr({key: value for key, value in request.items() if key not in ("path", "inputs", "outputs")}),
         adapter=repr(runtime.adapter),

@@ -36,7 +36,7 @@ def _proved_on_device(trial: Trial) -> tuple[Trial, Notes]:
     )
     if count := len(trial.stops) - len(stops):
         unchecked.append(
-            f"{trial} on {counted(count, 'case')} that make a tensor with no elements, which it cannot take."
+            f"{trial} on {counted(count, 'case')} that gave it a tensor with no elements, which it cannot take."
         )
     return dataclasses.replace(trial, stops=stops), Notes(unchecked=unchecked)
 
