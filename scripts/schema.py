@@ -11,7 +11,11 @@ from pydantic.json_schema import GenerateJsonSchema, JsonSchemaValue
 from xrt.core.report import SCHEMA, Report
 
 # Fields that a stored report of this schema may be too old to have.
-ADDED = {"Finding": ("code", "evidence"), "Run": ("notice",), "ModelSummary": ("skipped", "complete")}
+ADDED = {
+    "Finding": ("code", "evidence"),
+    "Run": ("notice",),
+    "ModelSummary": ("skipped", "complete", "seconds", "target_seconds"),
+}
 
 
 class _Generator(GenerateJsonSchema):

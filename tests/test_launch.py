@@ -97,7 +97,7 @@ def test_a_full_disk_is_not_blamed_on_a_runtime():
     assert described(RuntimeError("bad shape")) == "cannot-run"
 
 
-@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGKILL])
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGHUP, signal.SIGKILL])
 def test_an_interrupted_command_leaves_no_process(tmp_path, number):
     (tmp_path / "python").write_text(f'#!/bin/sh\nPYTHONPATH="{tmp_path}" exec "{sys.executable}" "$@"\n')
     os.chmod(tmp_path / "python", 0o755)
@@ -115,7 +115,7 @@ def test_an_interrupted_command_leaves_no_process(tmp_path, number):
 
     assert "Traceback" not in process.communicate()[1]
     assert children and all(map(has_ended, children))
-    if number == signal.SIGINT:
+    if number != signal.SIGKILL:
         assert process.returncode == 130
         assert not (tmp_path / "exports").exists() and not list(tmp_path.glob("xrt-*"))
 

@@ -14,7 +14,7 @@ from xrt.core.errors import UsageError
 from xrt.core.keywords import CheckOptions, ExportOptions
 from xrt.core.options import Options, StrPath
 from xrt.core.report import ExitCode, Report
-from xrt.project import batch, selection
+from xrt.project import batch, guarding, selection
 from xrt.project.config import Config, load
 from xrt.project.pipeline import check_model
 from xrt.sources import live
@@ -94,6 +94,7 @@ def check_many(
     """
     project = load(os.fspath(config)) if config else Config()
     planned = selection.plan([models] if isinstance(models, str) else models, _fields(options), project)
+    _, planned = guarding.guarded(planned, project)
     return batch.check_many(planned, lambda _: None, *selection.parallelism(jobs, scheduler, project))
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import hashlib
 import itertools
 import re
 from collections.abc import Iterator
@@ -26,6 +27,15 @@ class Assertion(Protocol):
     def __call__(self, model: StrPath | KerasModel, **options: Unpack[xrt.CheckOptions]) -> xrt.Report: ...
 
 
+def _folder_name(test: str) -> str:
+    """Parameters, a cut or a capital can make two tests' names alike, so a hash of the whole id tells those apart."""
+    name = re.sub(r"[^\w.]+", "-", test)
+    if re.fullmatch(r"[\w./:]+::[a-z0-9_]+", test, re.ASCII) and len(name) <= _MAX_NAME:
+        return name
+    tail = name.encode()[-_MAX_NAME:].decode(errors="ignore").rstrip("-")
+    return f"{tail}-{hashlib.sha256(test.encode(errors='surrogatepass')).hexdigest()[:8]}"
+
+
 def pytest_addoption(parser: pytest.Parser) -> None:
     text = "Keep each check's run folder under DIR, named after its test."
     parser.getgroup("xrt").addoption("--xrt-out", metavar="DIR", help=text)
@@ -43,7 +53,7 @@ def xrt_assert(request: pytest.FixtureRequest, xrt_workers: xrt.Workers, tmp_pat
     """`xrt.assert_passes` on the session's workers, with a run folder of its own for each call."""
     root = tmp_path / "xrt"
     if kept := request.config.getoption("--xrt-out"):
-        root = request.config.invocation_params.dir / kept / re.sub(r"[^\w.]+", "-", request.node.nodeid)[-_MAX_NAME:]
+        root = request.config.invocation_params.dir / kept / _folder_name(request.node.nodeid)
     numbers = itertools.count(1)
 
     def assertion(model: StrPath | KerasModel, **options: Unpack[xrt.CheckOptions]) -> xrt.Report:

@@ -1,4 +1,6 @@
 import json
+import shlex
+from pathlib import Path
 
 import pytest
 from junitparser import JUnitXml
@@ -12,6 +14,7 @@ from xrt import UsageError
 from xrt.cli import output
 from xrt.project import batch
 from xrt.render import junit, markdown, view
+from xrt.storage.guard import Guard
 
 
 def test_junit_is_green_only_for_a_pass(mixed):
@@ -69,10 +72,26 @@ def test_the_command_writes_every_format_from_one_check(cli, tmp_path):
 
     assert done.returncode == 1 and done.stderr.count("FAIL") == 1
     assert JUnitXml.fromstring(done.stdout.encode()).failures >= 2
+    suite = next(iter(JUnitXml.fromstring(done.stdout.encode())))
+    took = json.loads((tmp_path / "exports/good/report.json").read_text())["models"][0]["seconds"]
+    assert suite.time == took and all(0 < case.time <= took for case in suite)
     assert (tmp_path / "r.md").read_text().startswith("## xrt: FAIL good")
     assert "<title>xrt: FAIL good" in (tmp_path / "out/r.html").read_text()
 
 
 def test_two_reports_cannot_share_a_file(tmp_path):
     with pytest.raises(UsageError, match="--json and --html both name"):
-        output.check_destinations({"json": str(tmp_path / "r"), "html": str(tmp_path / "r")}, [])
+        output.Outlet({"json": str(tmp_path / "r"), "html": str(tmp_path / "r")}, Guard())
+
+
+@pytest.mark.parametrize("folder", ["my models/it's $HOME; x", "-c", "a long name " * 20])
+def test_the_repro_line_can_be_pasted_into_a_shell(folder):
+    report = failing("m")
+    finding = report.findings[0].model_copy(update={"repro": "repro/repro.py"})
+    model = report.models[0].model_copy(update={"folder": folder})
+    screen = view.screen(report.model_copy(update={"findings": (finding,), "models": (model,)}))
+
+    shown = next(line for line in screen.splitlines() if line.startswith("  repro")).removeprefix("  repro")
+    for command in (shown, dict(view.details(finding, model))["repro"]):
+        program, path = shlex.split(command)
+        assert (program, Path(path)) == ("python", Path(folder, "repro/repro.py")) and not path.startswith("-")

@@ -1,10 +1,12 @@
 import os
 import subprocess
 import sys
+import tomllib
 from pathlib import Path
 
 import numpy as np
 import pytest
+from packaging.requirements import Requirement
 
 import xrt
 from tests.conftest import ROOT
@@ -108,3 +110,10 @@ def test_the_plugin_fails_a_test_with_the_diagnosis_and_keeps_its_folder(project
 
 def test_every_public_name_exists():
     assert all(getattr(xrt, name) for name in xrt.__all__)
+
+
+def test_a_typer_that_cannot_show_help_beside_a_current_click_is_not_allowed():
+    project = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
+    wanted = next(each for each in map(Requirement, project["dependencies"]) if each.name == "typer")
+
+    assert "0.15.1" not in wanted.specifier

@@ -19,6 +19,24 @@ def test_op_def_gives_a_signature_or_none():
     assert private.op_def("NoSuchOp") is None
 
 
+def test_a_table_from_a_file_is_read_each_time(tmp_path):
+    private.unshare_file_tables()
+    for text, index in (("a\nb\n", 0), ("b\na\n", 1)):
+        (tmp_path / "words").write_text(text)
+        lines = tf.lookup.TextFileInitializer(str(tmp_path / "words"), tf.string, -2, tf.int64, -1)
+
+        assert tf.lookup.StaticHashTable(lines, -1).lookup(tf.constant("a")) == index
+
+
+def test_autograph_writes_where_it_is_told(tmp_path, monkeypatch):
+    monkeypatch.setattr(private.loader, "tempfile", None)  # so that it is put back
+    private.keep_generated_code_in(str(tmp_path))
+
+    tf.autograph.to_code(test_autograph_writes_where_it_is_told)
+
+    assert list(tmp_path.glob("__autograph_generated_file*.py"))
+
+
 def test_gradient_functions_are_the_registered_ones():
     functions = private.gradient_functions()
 

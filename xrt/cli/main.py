@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import signal
 import sys
 import traceback
 from typing import Annotated
@@ -10,6 +9,7 @@ from typing import Annotated
 import typer
 
 from xrt.cli import commands
+from xrt.core import signals
 from xrt.core.environment import VERSION
 from xrt.core.errors import UsageError
 from xrt.core.report import ExitCode
@@ -37,8 +37,7 @@ def _root(
 
 
 def main() -> None:
-    # Being terminated must clean up as Ctrl-C does.
-    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    signals.interrupt_on_all()
     for stream in (sys.stdout, sys.stderr):
         stream.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
     try:

@@ -7,7 +7,7 @@ import importlib
 import os
 import sys
 import threading
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import NoReturn
 
@@ -19,6 +19,8 @@ from xrt.core.errors import UsageError
 from xrt.core.report import Report
 from xrt.core.wording import printable
 from xrt.render.terminal import render
+from xrt.storage.guard import Guard
+from xrt.storage.manifest import REPORT
 
 STANDARD_OUTPUT = "-"
 # When piped, a step is announced only once it has taken this long.
@@ -50,48 +52,42 @@ def progress() -> Iterator[Callable[[str], None]]:
         announce(None)
 
 
-def check_destinations(files: Mapping[str, str], protected: list[str]) -> None:
-    """Refuse before the work, not after it, a report that could not be written or would replace an input."""
-    if [*files.values()].count(STANDARD_OUTPUT) > 1:
-        raise UsageError("Only one report can go to standard output.", "Give the others a file name.")
-    taken: dict[Path, str] = {}
-    for option, path in files.items():
-        if path in (STANDARD_OUTPUT, os.devnull):
-            continue
-        target = Path(path).resolve()
-        if taken.setdefault(target, option) != option:
-            raise UsageError(f"--{taken[target]} and --{option} both name {path}.", "Give each its own file.")
-        if any(target.is_relative_to(Path(given).resolve()) for given in protected):
-            raise UsageError(f"--{option} {path} would change one of the files being checked.", "Choose another path.")
-        parent = next(folder for folder in target.parents if folder.exists())
-        if target.is_dir() or not parent.is_dir() or not os.access(target if target.exists() else parent, os.W_OK):
-            raise UsageError(f"--{option} {path} cannot be written.", "Give the path of a file in a folder of yours.")
+class Outlet:
+    """Where a command's results go. `files` are by option, and are refused now if `guard` would refuse them later.
 
+    `reserved` are the paths that the command's runs will write. `only` is the run folder, if there is just one.
+    """
 
-def show(screen: Callable[[int], Text], files: Mapping[str, str]) -> None:
-    """`screen` takes a width. It goes to standard error when a report takes standard output."""
-    console = Console(stderr=STANDARD_OUTPUT in files.values(), highlight=False, soft_wrap=True)
-    console.print(screen(min(console.width, MAX_WIDTH) if console.is_terminal else MAX_WIDTH))
+    def __init__(
+        self, files: Mapping[str, str], guard: Guard, reserved: Collection[Path] = (), only: Path | None = None
+    ) -> None:
+        if only and os.path.realpath(files.get("json", "")) == os.path.realpath(only / REPORT):
+            files = {name: path for name, path in files.items() if name != "json"}  # the run writes that anyway
+        if [*files.values()].count(STANDARD_OUTPUT) > 1:
+            raise UsageError("Only one report can go to standard output.", "Give the others a file name.")
+        guard.check_reports({name: Path(path) for name, path in files.items() if path != STANDARD_OUTPUT}, reserved)
+        self._files, self._guard = files, guard
 
+    def show(self, screen: Callable[[int], Text]) -> None:
+        """`screen` takes a width. It goes to standard error when a report takes standard output."""
+        console = Console(stderr=STANDARD_OUTPUT in self._files.values(), highlight=False, soft_wrap=True)
+        console.print(screen(min(console.width, MAX_WIDTH) if console.is_terminal else MAX_WIDTH))
 
-def write(files: Mapping[str, str], text_for: Callable[[str], str]) -> None:
-    for option, path in files.items():
-        if path == STANDARD_OUTPUT:
-            sys.stdout.flush()
-            sys.stdout.buffer.write(text_for(option).encode())  # a report is UTF-8, whatever the locale
-            continue
-        try:
-            Path(path).parent.mkdir(parents=True, exist_ok=True)
-            Path(path).write_text(text_for(option), encoding="utf-8")
-        except OSError as error:
-            raise UsageError(f"--{option} {path} cannot be written: {error.strerror}.", "Choose another.") from error
+    def write(self, text_for: Callable[[str], str]) -> None:
+        for option, path in self._files.items():
+            if path == STANDARD_OUTPUT:
+                sys.stdout.flush()
+                sys.stdout.buffer.write(text_for(option).encode())  # a report is UTF-8, whatever the locale
+            else:
+                self._guard.write_report(option, Path(path), text_for(option))
 
+    def deliver(self, report: Report, remarks: Iterable[str] = ()) -> NoReturn:
+        def text_for(name: str) -> str:
+            # Each renderer's library is imported only if its format is asked for.
+            return report.to_json() if name == "json" else importlib.import_module(f"xrt.render.{name}").render(report)
 
-def deliver(report: Report, files: Mapping[str, str]) -> NoReturn:
-    def text_for(option: str) -> str:
-        # Each renderer's library is imported only if its format is asked for.
-        return report.to_json() if option == "json" else importlib.import_module(f"xrt.render.{option}").render(report)
-
-    show(lambda width: render(report, width), files)
-    write(files, text_for)
-    raise typer.Exit(report.exit_code)
+        self.show(lambda width: render(report, width))
+        self.write(text_for)
+        if said := "\n".join(map(printable, remarks)):
+            self.show(lambda _: Text(said))
+        raise typer.Exit(report.exit_code)

@@ -5,7 +5,8 @@ from __future__ import annotations
 import contextlib
 import shutil
 import tempfile
-from collections.abc import Callable, Collection, Iterator
+import time
+from collections.abc import Callable, Iterator
 from pathlib import Path
 
 from xrt.core.errors import UsageError
@@ -24,7 +25,7 @@ def default_folder(name: str) -> Path:
 
 
 @contextlib.contextmanager
-def _system_errors() -> Iterator[None]:
+def system_errors() -> Iterator[None]:
     try:
         yield
     except OSError as error:
@@ -36,23 +37,23 @@ def _system_errors() -> Iterator[None]:
 
 
 def run_in(
-    out: Path,
-    reads: Collection[Path],
+    folder: RunFolder,
     options: Options,
     workers: Workers,
     progress: Progress,
     work: Callable[[Session], Report],
 ) -> Report:
-    """`reads` are the user's files, which the run must not replace."""
-    with _system_errors(), RunFolder(out, reads) as folder:
+    """`folder` is closed afterwards."""
+    began = time.monotonic()
+    with system_errors(), folder:
         scratch = Path(tempfile.mkdtemp(prefix="run-", dir=workers.folder))
-        session = Session(options, workers, scratch, folder.staging, out, Status(progress), Clock(options.timeout))
+        session = Session(
+            options, workers, scratch, folder.staging, folder.path, Status(progress), Clock(options.timeout)
+        )
         try:
             report = work(session)
         finally:
             session.runners.close()
             shutil.rmtree(scratch, ignore_errors=True)
         workers.move_logs(folder.staging / "logs")
-        (folder.staging / "report.json").write_text(report.to_json(), encoding="utf-8")
-        folder.commit()
-    return report
+        return folder.finish(report.but(models=[report.models[0].but(seconds=round(time.monotonic() - began, 3))]))

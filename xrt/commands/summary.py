@@ -76,6 +76,7 @@ def _details(outcome: Outcome) -> dict[str, object]:
         "outputs": outputs,
         "state": paired.state if paired else (),
         "cases": [case.name for case in work.cases],
+        "target_seconds": {str(trial): round(trial.seconds, 3) for trial in outcome.trials},
         "invariants": _standings(outcome, theirs),
         "coverage": work.coverage.summary(source.layers) if work.cases else None,
     }

@@ -218,6 +218,8 @@ class ModelSummary(Record):
     cached: bool = False
     skipped: tuple[str, ...] = Field(default=(), description="Default targets that cannot take this model.")
     complete: bool = Field(default=True, description="False if a time limit, a kill or a crash cut some step short.")
+    seconds: float | None = Field(default=None, description="How long the check took, or the cache if it answered.")
+    target_seconds: dict[str, float] = Field(default={}, description="How long each target took to run the cases.")
 
 
 class Environment(Record):

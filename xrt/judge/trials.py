@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import dataclasses
 import threading
+import time
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor, as_completed
@@ -49,6 +50,7 @@ class Trial:
     excused: bool = False
     # It differs only on extreme cases, which is a warning.
     soft: bool = False
+    seconds: float = 0.0
 
     def __str__(self) -> str:
         if self.plugin is None or self.target.device:
@@ -102,8 +104,9 @@ class Trial:
         cases = [case for case in cases if not self.paired or self.paired.accepts(case)] or cases[:1]
         self.source.session.progress(f"running {self}")
         with self.subject.runner(self.target, tweak) as runner:
+            began = time.monotonic()
             outputs, stops = self._run_each(runner, cases)
-            done = dataclasses.replace(self, outputs=outputs, stops=stops)
+            done = dataclasses.replace(self, outputs=outputs, stops=stops, seconds=time.monotonic() - began)
             if not outputs or any(stop.status != "empty" for stop in stops.values()):
                 return done
             placement = runner.ask(Loaded.placement) if self.target.device else None

@@ -5,8 +5,9 @@ from __future__ import annotations
 import os
 import traceback
 from dataclasses import dataclass
+from pathlib import Path
 
-from xrt.commands.session import Progress
+from xrt.commands.session import Progress, default_folder
 from xrt.core.errors import UsageError
 from xrt.core.options import Options, StrPath
 from xrt.core.report import ExitCode, ModelSummary, Report, Verdict
@@ -19,6 +20,15 @@ class Job:
     model: StrPath
     name: str
     options: Options
+    export_only: bool = False
+    # The configured ONNX file, which an export refreshes.
+    deliver_to: Path | None = None
+    # What the rest of the command reads from this job's run folder.
+    also_read: tuple[Path, ...] = ()
+
+    @property
+    def folder(self) -> Path:
+        return Path(self.options.out or default_folder(self.name))
 
     def unchecked(self, code: ExitCode, message: str) -> Report:
         verdict = Verdict.INCONCLUSIVE if code is ExitCode.INCONCLUSIVE else None
@@ -35,9 +45,15 @@ class Job:
             }
         )
 
+    def attempt(self, workers: Workers, progress: Progress) -> Report:
+        """Raises `UsageError` for misuse."""
+        return self.named(
+            check_model(self.model, self.options, workers, progress, not self.export_only, self.also_read)
+        )
+
     def run(self, workers: Workers, progress: Progress) -> Report:
         try:
-            return self.named(check_model(self.model, self.options, workers, progress))
+            return self.attempt(workers, progress)
         except UsageError as error:
             return self.unchecked(ExitCode.USAGE, str(error))
         except Exception:  # xrt's bug, which is reported with its traceback once the other models are done

@@ -66,6 +66,12 @@ def _options(settings: Mapping[str, Any], flags: Mapping[str, Any], origin: str 
     return options
 
 
+def _delivery(settings: Mapping[str, Any], flags: Mapping[str, Any]) -> Path | None:
+    """The configured ONNX file, unless a flag asks for an export that is not the one it stands for."""
+    another = any(flags.get(name) for name in ("from_", "to", "signature", "stock"))
+    return Path(settings["onnx"]) if settings.get("onnx") and not another else None
+
+
 def plan(models: Sequence[StrPath], flags: Mapping[str, Any], config: Config, run: bool = True) -> list[Job]:
     """`flags` are the fields of `Options` that the caller set. With no `models`, the configured ones are checked."""
     chosen = _chosen(models, config)
@@ -82,9 +88,10 @@ def plan(models: Sequence[StrPath], flags: Mapping[str, Any], config: Config, ru
         name = names[id(entry)]
         out = Path(flags["out"], name if len(chosen) > 1 else "") if flags.get("out") else _folder(entry, name, config)
         settings = _overlaid(config.options, entry.options)
+        deliver_to = None if run else _delivery(settings, flags)
         settings = settings if run else {key: settings[key] for key in _EXPORTS & settings.keys()}
         origin = f"The settings for {name} are in {config.file}." if settings else None
-        job = Job(entry.path, name, _options(settings, {**flags, "out": out}, origin))
+        job = Job(entry.path, name, _options(settings, {**flags, "out": out}, origin), not run, deliver_to)
         if (other := jobs.setdefault(os.path.realpath(out), job)).name != name:
             raise UsageError(f"{other.name} and {name} would share the run folder {out}.", "Give each its own `out`.")
     return list(jobs.values())

@@ -11,7 +11,7 @@ from xrt.render import view
 
 
 def _verdict_case(part: Report, model: ModelSummary) -> TestCase:
-    case = TestCase("verdict", view.plain(model.name))
+    case = TestCase("verdict", view.plain(model.name), model.seconds)
     screen = view.screen(part)
     if model.verdict is Verdict.PASS:
         case.system_out = screen
@@ -24,7 +24,7 @@ def _verdict_case(part: Report, model: ModelSummary) -> TestCase:
 
 
 def _target_case(part: Report, model: ModelSummary, run: Run) -> TestCase:
-    case = TestCase(view.plain(run.target), view.plain(model.name))
+    case = TestCase(view.plain(run.target), view.plain(model.name), model.target_seconds.get(run.target))
     own = [finding for finding in part.findings if run.target in finding.targets]
     errors = [finding for finding in own if finding.severity is Severity.ERROR]
     accepted = [finding for finding in own if finding.accepted]
@@ -47,6 +47,9 @@ def render(report: Report) -> str:
         suite.add_testcases([_verdict_case(part, model), *(_target_case(part, model, run) for run in part.runs)])
         xml.append(suite)  # add_testsuite would merge suites that look alike
     xml.update_statistics()
+    for suite, model in zip(xml, report.models):  # the targets' times are parts of the verdict's, and must not be added
+        suite.time = model.seconds or 0.0
+    xml.time = round(sum(suite.time for suite in xml), 3)
     tree = ElementTree.fromstring(xml.tostring())
     ElementTree.indent(tree)
     return '<?xml version="1.0" encoding="utf-8"?>\n' + ElementTree.tostring(tree, encoding="unicode") + "\n"

@@ -2,6 +2,10 @@
 
 from __future__ import annotations
 
+import os
+import shlex
+import subprocess
+import sys
 import textwrap
 from collections.abc import Iterator, Sequence
 from pathlib import Path
@@ -86,13 +90,23 @@ def _tables(model: ModelSummary, runs: Sequence[Run], width: int) -> Iterator[Te
             )
 
 
+def repro_command(finding: Finding, folder: str | None) -> str | None:
+    if not finding.repro:
+        return None
+    path = str(Path(folder or ".") / finding.repro)
+    words = ["python", os.path.join(".", path) if path.startswith("-") else path]
+    return subprocess.list2cmdline(words) if os.name == "nt" else shlex.join(words)
+
+
 def _explanation(finding: Finding, folder: str | None, width: int, said: set[str]) -> Iterator[Text]:
     nodes = f"{'node' if len(finding.nodes) == 1 else 'nodes'} {listed(finding.nodes, 3)}" if finding.nodes else None
     where = f"{finding.where}   ({nodes})" if finding.where and nodes else finding.where or nodes
-    repro = f"python {Path(folder or '.') / finding.repro}" if finding.repro else None
-    fields = {"where": where, "why": finding.why, "effect": finding.effect, "next": finding.next, "repro": repro}
+    repro = repro_command(finding, folder)
+    fields = {"where": where, "why": finding.why, "effect": finding.effect, "next": finding.next}
     yield from (_field(label, text, width) for label, text in fields.items() if text and text not in said)
-    said.update(filter(None, fields.values()))
+    if repro and repro not in said:
+        yield _field("repro", repro, sys.maxsize)  # on one line, so that it can be pasted
+    said.update(filter(None, [*fields.values(), repro]))
 
 
 def _findings(model: ModelSummary, findings: Sequence[Finding], width: int) -> Iterator[Text]:

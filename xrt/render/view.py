@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from pathlib import Path
 
 from xrt.core.cases import output_of
 from xrt.core.report import Comparison, Finding, ModelSummary, Report, Run, Status, Verdict
@@ -99,7 +98,7 @@ def details(finding: Finding, model: ModelSummary) -> Iterator[tuple[str, str]]:
         "why": finding.why,
         "effect": finding.effect,
         "next": finding.next,
-        "repro": f"python {Path(model.folder or '.') / finding.repro}" if finding.repro else None,
+        "repro": terminal.repro_command(finding, model.folder),
     }
     return ((label, text) for label, text in fields.items() if text)
 

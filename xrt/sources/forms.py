@@ -45,6 +45,8 @@ class Form:
     keras: int | None = None
     # Modules that must be imported before Keras can find the file's classes.
     modules: tuple[str, ...] = ()
+    # Files that its config names, such as a vocabulary, which Keras reads as it loads.
+    files: tuple[Path, ...] = ()
 
 
 def model_name(model: str | os.PathLike[str]) -> str:
@@ -202,4 +204,9 @@ def _keras_form(path: Path, name: str, version: str, text: Any, trust: bool) -> 
     modules = {item["module"] for item in objects if isinstance(item.get("module"), str) and "class_name" in item}
     roots = {module.split(".")[0] if module.startswith(_MODEL_LIBRARIES) else module for module in modules}
     needed = sorted(module for module in roots if module.split(".")[0] not in (*_KERAS_PACKAGES, "__main__"))
-    return Form("keras", path, name, keras=major, modules=tuple(needed))
+    return Form("keras", path, name, keras=major, modules=tuple(needed), files=_named_files(objects))
+
+
+def _named_files(objects: list[dict[str, Any]]) -> tuple[Path, ...]:
+    texts = {value for item in objects for value in item.values() if isinstance(value, str)}
+    return tuple(Path(text) for text in sorted(texts) if os.path.isfile(text))

@@ -25,6 +25,7 @@ from xrt.formats.onnx.model import OnnxModel
 from xrt.formats.onnx.steps import OnnxSteps
 from xrt.graphs.graph import Constant, Graph
 from xrt.graphs.layers import Layers
+from xrt.sources import reads
 from xrt.sources.forms import Form
 from xrt.sources.tensorflow import start
 from xrt.sources.tensorflow.spec import SourceSpec, State
@@ -132,9 +133,9 @@ def _spec(session: Session, form: Form) -> SourceSpec:
 
 def _token(form: Form, spec: SourceSpec) -> str:
     """Equal only for the same files opened the same way, so that shared workers need not load a model twice."""
-    if form.kind == "builder" or spec.trust:  # code can give another model each time
+    if spec.trust or reads.reads_more(form):  # it can be another model each time
         return uuid.uuid4().hex
-    return hashlib.sha256(json.dumps([repr(spec), digest(form.path)]).encode()).hexdigest()
+    return hashlib.sha256(json.dumps([repr(spec), *map(digest, reads.files_of(form))]).encode()).hexdigest()
 
 
 class TfModel(Subject):

@@ -12,7 +12,7 @@ from xrt.core.tensors import pack, unpack
 
 FORMAT = 1
 FOLDER = "record"
-_INDEX, _DOCUMENT, _TENSORS = (f"{FOLDER}/{name}" for name in ("index.json", "run.json", "tensors.bin"))
+FILES = _INDEX, _DOCUMENT, _TENSORS = [f"{FOLDER}/{name}" for name in ("index.json", "run.json", "tensors.bin")]
 _CHUNK_BYTES = 1 << 22
 
 

@@ -201,6 +201,13 @@ class Workers:
         self.folder = Path(tempfile.mkdtemp(prefix="xrt-"))
         self._workers: dict[tuple[str, Env], Worker] = {}
         self._lock = threading.Lock()
+        self._surroundings: str | None = None
+
+    def renew(self, surroundings: str) -> None:
+        """A process keeps the libraries, settings and variables that it started with, so a change starts new ones."""
+        if self._surroundings not in (None, surroundings):
+            self.interrupt()
+        self._surroundings = surroundings
 
     def get(self, name: str, env: Env | None = None, setup: Call[Any] | None = None) -> Worker:
         """The one worker of this name for an environment."""

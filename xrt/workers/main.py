@@ -21,6 +21,7 @@ def main() -> None:
     os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
     os.dup2(2, 1)
 
+    os.environ["XRT_SCRATCH"] = sys.argv[1]  # for working files, as the coordinator removes it
     from xrt.workers.serve import serve
 
     serve(requests, replies, sys.argv[1])

@@ -20,7 +20,7 @@ from xrt.commands.summary import Result
 from xrt.core.cases import Case, Port, match_port
 from xrt.core.errors import Stopped, UsageError
 from xrt.core.findings import Notes, of_command, of_model
-from xrt.core.options import Options
+from xrt.core.options import Options, StrPath
 from xrt.core.report import Report
 from xrt.core.targets import Roster
 from xrt.core.tensors import dtype_name, is_inexact
@@ -33,6 +33,7 @@ from xrt.runtimes.tensorflow import OP_MODES
 from xrt.sources.forms import Form
 from xrt.sources.subject import TfModel
 from xrt.sources.workers import tensorflow_worker
+from xrt.storage.folder import RunFolder
 from xrt.workers.launch import Workers
 from xrt.workers.requests import Call, Remote, call
 from xrt.workers.session import Session
@@ -62,6 +63,14 @@ def _roster(on: Sequence[str]) -> Roster:
     return dataclasses.replace(asked, implied=tuple(t for t in asked.implied if not t.reads_onnx), modes=OP_MODES)
 
 
+def _label(name: str, gradient: bool) -> str:
+    return name.rpartition(".")[2] + ("-gradient" if gradient else "")
+
+
+def op_folder(name: str, gradient: bool, chosen: StrPath | None) -> Path:
+    return Path(chosen) if chosen else default_folder(_label(name, gradient))
+
+
 def compare_op(
     name: str,
     options: Options,
@@ -74,8 +83,7 @@ def compare_op(
     roster, short = _roster(options.on), name.rpartition(".")[2]
     if not re.fullmatch(r"\w+", short):
         raise UsageError(f"tf.raw_ops has no op named {name}.", "Give a name such as Exp or LRNGrad.")
-    label = f"{short}-gradient" if gradient else short
-    out = Path(options.out) if options.out else default_folder(label)
+    label, out = _label(name, gradient), op_folder(name, gradient, options.out)
 
     def work(session: Session) -> Report:
         results = _compare(session, options, roster, name, dict(attrs or {}), gradient)
@@ -85,7 +93,7 @@ def compare_op(
 
     # The saved op has its shapes already.
     own = dataclasses.replace(options, shape={}, range={}, value={})
-    return run_in(out, input_paths(options.inputs), own, workers, progress, work)
+    return run_in(RunFolder(out, input_paths(options.inputs)), own, workers, progress, work)
 
 
 def _compare(

@@ -29,8 +29,9 @@ from xrt.formats.paired import Paired, converted_unit
 from xrt.judge import accept, weighing
 from xrt.judge.standard import Outcome, Standard
 from xrt.judge.weights import WeightReport
-from xrt.sources import forms
+from xrt.sources import forms, reads
 from xrt.sources.subject import OnnxFile
+from xrt.storage.folder import RunFolder, copies_of
 from xrt.workers.launch import Workers
 from xrt.workers.session import Session
 
@@ -41,14 +42,15 @@ def replay_run(folder: StrPath, workers: Workers, progress: Progress = lambda _:
     recording = read(run)
     options = _options(recording, given)
     path, name = _file_to_run(run, recording, options), _model_name(run)
-    out = Path(options.out) if options.out else _default_out(run, name)
+    copies = copies_of(path, reads.external_data(path))
 
     def work(session: Session) -> Report:
         results = _replay(session, run, recording, path, given)
         return accept.apply(summary.report_of(session, name, str(run), results, "the replay"), options)
 
+    out = RunFolder(replay_folder(run, options.out), [run, *copies.values()], copies)
     # With no --onnx in the options, nothing asks the source for a fresh export.
-    return run_in(out, [run, path], dataclasses.replace(options, onnx=None), workers, progress, work)
+    return run_in(out, dataclasses.replace(options, onnx=None), workers, progress, work)
 
 
 def _replay(
@@ -108,8 +110,10 @@ def _model_name(run: Path) -> str:
     return name if plain and name else run.resolve().name
 
 
-def _default_out(run: Path, name: str) -> Path:
-    out = default_folder(f"{name}-replay")
+def replay_folder(run: Path, chosen: StrPath | None) -> Path:
+    if chosen:
+        return Path(chosen)
+    out = default_folder(f"{_model_name(run)}-replay")
     return (
         run.resolve().with_name(f"{run.resolve().name}-replay") if out.resolve().is_relative_to(run.resolve()) else out
     )

@@ -3,10 +3,14 @@
 from __future__ import annotations
 
 import contextlib
+import functools
+import tempfile
+import types
 from collections.abc import Iterator, Sequence
 from typing import Any
 
 import tensorflow as tf
+from tensorflow.python.autograph.pyct import loader
 from tensorflow.python.eager import context, execute
 from tensorflow.python.framework import load_library, op_def_registry, ops
 from tensorflow.python.saved_model import loader_impl
@@ -54,6 +58,18 @@ def keras_inputs(model: Any) -> Any:
 def load_plugin(path: str) -> None:
     tf.load_library(path)
     load_library.load_pluggable_device_library(path)
+
+
+def unshare_file_tables() -> None:
+    """A table that is read from a file is named after its path, and would keep its first contents for good."""
+    tf.lookup.TextFileInitializer._shared_name = ""
+
+
+def keep_generated_code_in(folder: str | None) -> None:
+    """AutoGraph writes to the temporary folder, and cleans up only at an orderly exit, which a worker never has."""
+    loader.tempfile = types.SimpleNamespace(
+        NamedTemporaryFile=functools.partial(tempfile.NamedTemporaryFile, dir=folder)
+    )
 
 
 def onednn_enabled() -> bool | None:

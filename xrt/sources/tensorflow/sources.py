@@ -20,6 +20,7 @@ from xrt.sources.tensorflow import bundle, graph_defs, keras_models
 from xrt.sources.tensorflow.cut import cut
 from xrt.sources.tensorflow.freeze import freeze_function
 from xrt.sources.tensorflow.frozen import Frozen, Port, as_function, to_tensor, walk
+from xrt.sources.tensorflow.leftovers import Snapshot
 from xrt.sources.tensorflow.private import call_flat
 from xrt.sources.tensorflow.spec import SourceSpec
 
@@ -58,6 +59,8 @@ class Source:
 
 
 _opened: dict[str, Source] = {}
+# The process as it was before the last source's code ran, if it had any.
+_before: list[Snapshot] = []
 
 
 def get(spec: SourceSpec) -> Source:
@@ -66,6 +69,10 @@ def get(spec: SourceSpec) -> Source:
         if _opened:
             _opened.clear()
             gc.collect()
+        while _before:
+            _before.pop().restore()
+        if spec.form == "builder" or spec.trust:
+            _before.append(Snapshot())
         source = _OPENERS[spec.form](spec)
         if spec.from_ or spec.to:
             frozen = cut(source.frozen, spec.from_, spec.to, spec.shapes)

@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import gc
 import importlib
+import os
 import sys
 from collections.abc import Iterator
 from typing import Any, TypedDict
@@ -52,6 +53,10 @@ def begin(plugins: list[str], accelerators: bool) -> None:
         gc.freeze()
         gc.set_threshold(YOUNG_OBJECTS)
         gc.enable()
+    from xrt.sources.tensorflow import private
+
+    private.unshare_file_tables()
+    private.keep_generated_code_in(os.environ.get("XRT_SCRATCH"))
     if accelerators:
         for device in tf.config.list_physical_devices("GPU") if not plugins else ():
             tf.config.experimental.set_memory_growth(device, True)  # leave room for onnxruntime

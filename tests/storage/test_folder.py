@@ -11,6 +11,7 @@ import pytest
 
 from tests.conftest import ROOT
 from xrt import UsageError
+from xrt.storage.digests import digest
 from xrt.storage.folder import RunFolder, write_npz
 
 
@@ -47,9 +48,12 @@ def test_a_damaged_manifest_cannot_reach_outside_the_folder(tmp_path):
     (tmp_path / "precious").write_text("mine")
     (tmp_path / "run").mkdir()
     entries = ["../precious", "..", "", ".", str(tmp_path / "precious"), "a\0b"]
-    (tmp_path / "run" / "manifest.json").write_text(json.dumps({"xrt_format": 1, "entries": entries}))
+    (tmp_path / "run" / "up").symlink_to(tmp_path)
+    files = dict.fromkeys([*entries, "up/precious"], digest(tmp_path / "precious"))
 
-    write_run(tmp_path / "run", "new")
+    for listing in ({"entries": entries}, {"files": files}):
+        (tmp_path / "run" / "manifest.json").write_text(json.dumps({"xrt_format": 1, **listing}))
+        write_run(tmp_path / "run", "new", ["fresh.onnx" if "files" in listing else "other"])
 
     assert (tmp_path / "precious").read_text() == "mine"
 
@@ -64,7 +68,7 @@ def test_an_input_inside_the_folder_outlives_the_run(tmp_path):
 
 def test_a_folder_inside_the_model_is_refused(tmp_path):
     with pytest.raises(UsageError, match="must not change"):
-        RunFolder(tmp_path / "run", keep=[tmp_path])
+        RunFolder(tmp_path / "run", [tmp_path])
 
 
 def test_an_interrupted_run_leaves_the_previous_one_and_no_empty_folder(tmp_path):
@@ -118,6 +122,29 @@ def test_a_swap_that_was_killed_is_undone_by_the_next_run(tmp_path):
     RunFolder(tmp_path).close()
 
     assert contents(tmp_path) == {"model.onnx": "old", "report.json": "old"}
+
+
+def test_a_file_put_there_after_a_killed_swap_stays(tmp_path):
+    write_run(tmp_path, "old")
+    subprocess.run([sys.executable, "-c", KILLED_IN_THE_SWAP, tmp_path], env={**os.environ, "PYTHONPATH": ROOT})
+    for name in ("model.onnx", "io.npz"):
+        (tmp_path / name).write_text("mine")
+
+    with pytest.raises(UsageError):
+        RunFolder(tmp_path)
+
+    assert contents(tmp_path) == {"model.onnx": "mine", "io.npz": "mine", "report.json": "old"}
+
+
+def test_a_file_edited_during_a_run_stays(tmp_path):
+    write_run(tmp_path, "old")
+
+    with pytest.raises(UsageError, match="changed since"), RunFolder(tmp_path) as folder:
+        (folder.staging / "model.onnx").write_text("new")
+        (tmp_path / "model.onnx").write_text("mine")
+        folder.commit()
+
+    assert contents(tmp_path) == {"model.onnx": "mine", "report.json": "old"}
 
 
 def test_two_runs_in_one_folder_do_not_mix(tmp_path):
