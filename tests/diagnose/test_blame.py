@@ -118,3 +118,12 @@ def test_a_refusal_is_put_at_the_node_that_the_runtime_names(check, tmp_path):
 
         (node,) = report.findings[0].nodes
         assert f'"{node}"' in report.runs[0].detail
+
+
+def test_a_refused_shape_computation_is_named_and_not_the_node_that_it_serves(check, tmp_path):
+    text = """g (float[N,T] x) => (float[?,?] y) {
+        size = Shape(x) [sizes] longer = Pad(size, ends) [data] y = Pad(x, longer) }"""
+
+    finding = check(saved_onnx(tmp_path / "m.onnx", text, ends=np.int64([1, 1])), on=["tract"]).findings[0]
+
+    assert (finding.culprit, finding.nodes) == ("tract", ("sizes",))

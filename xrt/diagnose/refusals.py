@@ -90,7 +90,10 @@ def _smallest_part(trial: Trial, stop: Stopped, given: Tensors, taps: Taps, name
 def _at_nodes(trial: Trial, case: Case, nodes: Sequence[Node], named: Sequence[Node]) -> Finding:
     stop = trial.stops[case]
     inner = [node for node in named if any(node in body.walk() for top in nodes for body in top.bodies.values())]
-    place = locate(trial, trial.subject.graph, [*inner[:1], *nodes])
+    nodes = [*inner[:1], *nodes]
+    quoted = named_nodes(trial.subject.graph, stop.message)[:1]
+    # A part lists only nodes that data flows through, and the runtime may name one that computes a shape.
+    place = locate(trial, trial.subject.graph, nodes if {*quoted} <= {*nodes} else quoted)
     finding = of_run.refuses_nodes(str(trial), stop.status == "crashed", gist(stop.message), place.text)
     return place.of(finding).but(where=None)
 
