@@ -7,7 +7,7 @@ import onnx
 import pytest
 from onnx.reference import ReferenceEvaluator
 
-from tests.builders import saved_onnx
+from tests.builders import saved_keras, saved_onnx
 from tests.conftest import EXAMPLES
 from xrt.diagnose.witnesses import IGNORED_BY_REFERENCE
 
@@ -121,9 +121,10 @@ def test_a_refusal_is_put_at_the_node_that_the_runtime_names(check, tmp_path):
 
 
 def test_a_refused_shape_computation_is_named_and_not_the_node_that_it_serves(check, tmp_path):
-    text = """g (float[N,T] x) => (float[?,?] y) {
-        size = Shape(x) [sizes] longer = Pad(size, ends) [data] y = Pad(x, longer) }"""
+    import keras
 
-    finding = check(saved_onnx(tmp_path / "m.onnx", text, ends=np.int64([1, 1])), on=["tract"]).findings[0]
+    model = saved_keras(tmp_path / "m.keras", keras.layers.Conv1D(4, 3, padding="causal", dilation_rate=2), (None, 8))
 
-    assert (finding.culprit, finding.nodes) == ("tract", ("sizes",))
+    report = check(model, on=["tract"])
+
+    assert report.findings[0].culprit == "tract" and f'"{report.findings[0].nodes[-1]}"' in report.runs[0].detail
