@@ -68,3 +68,17 @@ def test_a_folder_of_images_is_one_batch_in_natural_order(read, tmp_path):
     (case,) = read("photos", inputs=[Port("x", "float32", (None, 4, 4, 3))]).cases
 
     assert case.feeds["x"][:, 0, 0, 0].tolist() == [9, 10, 100]
+
+
+@pytest.mark.parametrize("dtype", ["uint8", "uint16"])
+@pytest.mark.parametrize("suffix", ["png", "ppm"])
+def test_deep_colour_is_not_reduced_silently(read, dtype, suffix):
+    import tensorflow as tf
+
+    top = np.iinfo(dtype).max
+    pixels = np.full((2, 2, 3), top, dtype)
+    data = tf.io.encode_png(pixels).numpy() if suffix == "png" else b"P6 2 2 %d\n" % top + pixels.tobytes()
+    given = read(f"a.{suffix}", data, [Port("x", "uint8", (None, 2, 2, 3))])
+
+    assert (given.cases[0].feeds["x"] == 255).all()
+    assert ("reduced from 16 bits a channel to 8" in given.notes[0]) == (dtype == "uint16")

@@ -117,3 +117,25 @@ def test_class_labels_are_not_taken_for_the_scores_of_that_name(read, header, st
 
     assert list(given.cases[0].stored) == stored
     assert any("looks like labels" in note for note in given.notes) == (not stored)
+
+
+def test_a_first_row_that_counts_from_zero_is_kept_and_mentioned(read):
+    given = read("a.csv", "0,1,2\n0.5,1.25,2.5\n")
+    assert given.cases[0].feeds["x"].tolist() == [[0, 1, 2], [0.5, 1.25, 2.5]]
+    assert "starts 0,1,2, was read as data" in given.notes[0]
+
+    given = read("pandas.csv", "0,1,2\n0.5,1.0,2.5\n")
+    assert given.cases[0].feeds["x"].tolist() == [[0.5, 1, 2.5]]
+    assert "starts 0,1,2, was read as a header" in given.notes[0]
+
+
+@pytest.mark.parametrize("units", ["-,-,", "-,-,-", ",,-"])
+def test_a_row_of_units_may_be_dashes(read, units):
+    given = read("a.csv", f"a,b,c\n{units}\n1,2,3.5\n")
+
+    assert given.cases[0].feeds["x"].tolist() == [[1, 2, 3.5]] and "skipped at line 2" in given.notes[0]
+
+
+def test_a_dash_among_numbers_is_a_missing_value(read):
+    with pytest.raises(UsageError, match="line 2, column a, has no value"):
+        read("a.csv", "a,b,c\n-,-,4\n1,2,3.5\n")

@@ -2,12 +2,13 @@
 
 import itertools
 import math
+import re
 import struct
 import warnings
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any, cast
 
 import numpy as np
 
@@ -20,6 +21,7 @@ from xrt.readers.wanted import Wanted
 
 if TYPE_CHECKING:
     from PIL.Image import Image as Picture
+    from PIL.ImageFile import ImageFile
 
 _FORMATS = ("PNG", "JPEG", "BMP", "GIF", "TIFF", "WEBP", "PPM")
 SUFFIXES = (".png", ".jpg", ".jpeg", ".jfif", ".bmp", ".gif", ".tif", ".tiff", ".webp", ".pgm", ".ppm")
@@ -53,6 +55,15 @@ def _layout(port: Port) -> Layout:
     )
 
 
+def _is_deep(file: "ImageFile") -> bool:
+    """Pillow has no mode for deep colour, and only its decoder's arguments show that it drops the low bits."""
+    return any(
+        re.search(r";16[BLN]", str(arguments)) or (codec.startswith("ppm") and arguments[-1] > 255)
+        for codec, _, _, arguments in cast("list[Any]", file.tile)
+        if codec != "ppm_plain" or file.mode != "1"
+    )
+
+
 def _open(path: Path, steps: dict[str, None]) -> "Picture":
     from PIL import ExifTags, Image, ImageOps
 
@@ -62,6 +73,8 @@ def _open(path: Path, steps: dict[str, None]) -> "Picture":
             with Image.open(path, formats=_FORMATS) as file:
                 if getattr(file, "n_frames", 1) > 1:
                     steps["first frame only"] = None
+                if _is_deep(file):
+                    steps["reduced from 16 bits a channel to 8"] = None
                 if file.getexif().get(ExifTags.Base.Orientation, 1) != 1:
                     steps["turned upright by its EXIF tag"] = None
                 image = ImageOps.exif_transpose(file)

@@ -100,14 +100,24 @@ def _is_wordy(row: Row) -> bool:
     return not any(numerals.is_number(cell) or cell.lstrip().startswith("[") for cell in row.filled)
 
 
+def _counts_columns(cells: list[str]) -> bool:
+    return cells == [str(index) for index in range(len(cells))]
+
+
 def _is_pandas_header(rows: list[Row]) -> bool:
-    """pandas numbers unnamed columns 0, 1, 2. Such a row is data unless the others look different."""
-    cells = rows[0].cells
-    indexed = not cells[0] and len(rows) > 1 and bool(rows[1].cells[0])
-    numbers = cells[indexed:]
-    if numbers != [str(index) for index in range(len(numbers))] or len(rows) < 2:
-        return False
-    return indexed or all(not cell.lstrip("-").isdigit() for row in rows[1:_SAMPLE_ROWS] for cell in row.cells)
+    """pandas numbers unnamed columns 0, 1, 2. Such a row is data, unless an index or a `2.0` below shows otherwise."""
+    cells, below = rows[0].cells, [cell for row in rows[1:_SAMPLE_ROWS] for cell in row.cells]
+    if below and below[0] and not cells[0]:
+        return _counts_columns(cells[1:])
+    pointed = any(cell.endswith(".0") for cell in below) and not any(cell.lstrip("-").isdigit() for cell in below)
+    return pointed and _counts_columns(cells)
+
+
+def _note_numbered(first: Row, is_header: bool, path: Path, wanted: Wanted) -> None:
+    if _counts_columns(first.cells):
+        taken, other = ("a header", "data, put a header above it") if is_header else ("data", "a header, remove it")
+        cells = ",".join(first.cells[:3])
+        wanted.notes.append(f"{path}: its first row, which starts {cells}, was read as {taken}. If it is {other}.")
 
 
 def _find_header(rows: list[Row], wanted: Wanted) -> tuple[Row | None, int]:
@@ -146,10 +156,11 @@ def _is_remark(row: Row) -> bool:
 
 
 def _is_units(row: Row, below: Row) -> bool:
-    """Whether a row has words, and no number, above several columns of numbers."""
+    """Whether a row has words, and no number, above several columns of numbers. A dash stands for no unit."""
     above = [cell for cell, under in zip(row.cells, below.cells) if numerals.is_number(under)]
     words = [cell for cell in above if not numerals.is_missing(cell) and not _SPREADSHEET_ERROR.fullmatch(cell)]
-    return len(above) > 1 and bool(words) and _is_wordy(row)
+    dashes = len(row.cells) > 1 and {cell.strip() for cell in row.filled} <= {"-", "\u2013", "\u2014"}
+    return (bool(above) and dashes) or (len(above) > 1 and bool(words) and _is_wordy(row))
 
 
 def _is_footer(row: Row, first: Row, wanted: Wanted) -> bool:
@@ -191,6 +202,8 @@ def _table(rows: list[Row], path: Path, wanted: Wanted) -> Table:
     used = [header, *body] if header else body
     if skipped := sorted({row.line for row in rows} - {row.line for row in used}):
         wanted.notes.append(f"{path}: a title, remark, total or row of units was skipped at line {listed(skipped, 4)}.")
+    if header or any(not cell.strip().lstrip("-").isdigit() for row in body for cell in row.cells):
+        _note_numbered(used[0], bool(header), path, wanted)
     cells = _aligned(used, bool(header), width, path, wanted)
     names = [name.strip().lstrip("#").strip() for name in cells.pop(0)] if header else None
     return Table(str(path), names, cells, [f"line {row.line}" for row in body])
