@@ -23,6 +23,9 @@ class Port:
     aliases: tuple[str, ...] = ()
     # An ONNX file's names for its dynamic sizes; equal names mean equal sizes.
     symbols: tuple[str | None, ...] = ()
+    # For an ONNX value that is only shown as a tensor: its `Container`'s kinds and keys.
+    held_in: tuple[str, ...] = ()
+    keys: tuple[str | int, ...] = ()
 
     @classmethod
     def from_plain(cls, plain: Mapping[str, Any]) -> Port:

@@ -170,7 +170,9 @@ def _too_new(trial: Trial, case: Case) -> Finding | None:
             older.proto.ir_version = min(older.proto.ir_version, _OLD_IR)
             for entry in older.proto.opset_import if what == "opset" else ():
                 entry.version = old if entry.domain in ("", "ai.onnx") else entry.version
-            if Trial(trial.target, trial.source, trial.paired.over(older)).rerun(case) is not None:
+            # The light model is the control: it has its sparse weights expanded, which may be all that it takes.
+            runs = (Trial(trial.target, trial.source, trial.paired.over(m)).rerun(case) for m in (older, model))
+            if next(runs) is not None and next(runs) is None:
                 return of_run.too_new(str(trial), what, now, old, trial.target.family)
     return None
 

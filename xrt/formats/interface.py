@@ -8,6 +8,7 @@ from collections.abc import Collection, Iterator, Sequence
 from xrt.core.cases import Port, shape_text
 from xrt.core.findings import of_file
 from xrt.core.report import Finding, Severity
+from xrt.core.wording import listed
 from xrt.formats.paired import Paired
 from xrt.formats.pairing import Link
 
@@ -29,9 +30,15 @@ def findings(paired: Paired, shaped: Collection[str]) -> list[Finding]:
     return found + list(_order(paired))
 
 
+def _held(port: Port) -> str:
+    return " of ".join([*port.held_in, port.dtype]) + (f" with the keys {listed(port.keys, 8)}" if port.keys else "")
+
+
 def _of_link(paired: Paired, link: Link, shaped: Collection[str]) -> Iterator[Finding]:
     ours, theirs = link.source, dataclasses.replace(link.onnx, shape=link.shape_as_source)
-    if ours.dtype != theirs.dtype and theirs.dtype != "undefined":
+    if (ours.held_in, ours.keys) != (theirs.held_in, theirs.keys):
+        yield of_file.port_type(theirs.name, _held(theirs), _held(ours), converted=False)
+    elif ours.dtype != theirs.dtype and theirs.dtype != "undefined":
         yield of_file.port_type(theirs.name, theirs.dtype, ours.dtype, converted=theirs.dtype == paired.unit)
     if link not in paired.inputs.links:
         return

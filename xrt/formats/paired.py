@@ -177,7 +177,7 @@ class Paired:
         for link in self.inputs.links:
             array = link.forward(feeds[link.source.name])
             if link.onnx.dtype != link.source.dtype and STRING not in (link.onnx.dtype, link.source.dtype):
-                with contextlib.suppress(AttributeError, TypeError):  # a sequence or a map, which the runtime refuses
+                with contextlib.suppress(AttributeError, TypeError):  # a type that the file leaves undefined
                     array = array.astype(numpy_dtype(link.onnx.dtype))
             mapped[link.onnx.name] = array
         return mapped

@@ -46,7 +46,10 @@ class Node:
     outputs: tuple[str, ...]
     attrs: Mapping[str, Any] = field(default_factory=dict)
     bodies: Mapping[str, Graph] = field(default_factory=dict)
+    # Only TensorFlow's nodes have these.
     dtypes: tuple[str, ...] = ()
+    # Only ONNX's standard ops have this. A node of another domain may share their name and do anything.
+    opset: int = 0
 
 
 @dataclass(frozen=True, eq=False)

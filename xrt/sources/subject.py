@@ -232,7 +232,8 @@ class OnnxFile(Subject):
             str(self.path), target.mode, target.device, inputs, outputs, part, tweak.tf32, tweak.settings
         )
         worker = self.session.workers.of(target, tweak.tf32)
-        return self.session.runner(worker, call(Loaded, target.runtime.adapter, target.format, request))
+        opener = call(Loaded, target.runtime.adapter, target.format, request, self.model.containers)
+        return self.session.runner(worker, opener)
 
     def part(self, target: Target, feeds: Tensors, fetches: Sequence[str], examples: Tensors, tweak: Tweak) -> Runner:
         return self.over(cut(self.model, feeds, fetches, examples)).runner(target, tweak, part=True)

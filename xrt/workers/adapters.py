@@ -12,6 +12,7 @@ from typing import Any
 
 import numpy as np
 
+from xrt.core.containers import Container, packed
 from xrt.core.errors import Stopped
 from xrt.core.extension import About, Format, LoadRequest, Placed, Setup
 from xrt.core.tensors import STRING, Array, Tensors, as_strings, dtype_name
@@ -32,7 +33,7 @@ def about(adapter: str) -> About:
 
 
 def _array(value: Any) -> Any:
-    """Sequences, maps and empty optionals stay as they are."""
+    """A sequence or a map that a cut left undeclared stays as it is."""
     if value is None or isinstance(value, (list, dict)):
         return value
     array = np.asarray(value)
@@ -42,7 +43,10 @@ def _array(value: Any) -> Any:
 class Loaded:
     """An adapter's session. Each method but `run` is optional there."""
 
-    def __init__(self, adapter: str, format: Format, request: LoadRequest) -> None:
+    def __init__(
+        self, adapter: str, format: Format, request: LoadRequest, containers: Mapping[str, Container] | None = None
+    ) -> None:
+        self._containers = containers or {}
         module = _import(adapter)
         if format.converter:
             self._folder = tempfile.TemporaryDirectory(prefix="converted-")
@@ -56,7 +60,8 @@ class Loaded:
 
     def _own(self, feeds: Tensors) -> dict[str, Array]:
         """A file's feeds are just its inputs, in its order."""
-        return {name: feeds[name] for name in (feeds if self._request.source else self._request.inputs)}
+        own = {name: feeds[name] for name in (feeds if self._request.source else self._request.inputs)}
+        return packed(own, self._containers)
 
     def run(self, feeds: Tensors, fetches: list[str]) -> dict[str, Array]:
         results = self._session.run(self._own(feeds))
@@ -64,7 +69,8 @@ class Loaded:
             raise Stopped("absent", f"its adapter's run() gives a {type(results).__name__}, not arrays by output name")
         if missing := [name for name in fetches if name not in results]:
             raise Stopped("cannot-run", f"it gives no output named {missing[0]}")
-        return {name: _array(results[name]) for name in fetches}
+        held = self._containers
+        return {name: held[name].unpack(results[name]) if name in held else _array(results[name]) for name in fetches}
 
     def reset(self) -> None:
         """Forget any state, before a case's first call."""

@@ -108,12 +108,12 @@ class Taps:
         self._steps.append(
             {"name": step.name, "op": step.op, "inputs": step.inputs, "outputs": step.outputs, "origin": origin}
         )
-        for name, array in zip(step.outputs, map(self._stepper.array, results)):
+        for name, array in zip(step.outputs, map(self._stepper.shown, step.outputs, results)):
             if array is not None and name:
                 self._values[name] = array
 
     def measure(self, step: Step, results: Sequence[Any], units: float) -> None:
-        for name, moved in zip(step.outputs, map(self._stepper.array, results)):
+        for name, moved in zip(step.outputs, map(self._stepper.shown, step.outputs, results)):
             value = self._values.get(name)
             if moved is None or value is None or moved.shape != value.shape or not is_float(dtype_name(value)):
                 continue

@@ -87,6 +87,10 @@ class Stepper:
         """`value` as an array, or None for a list, a handle and the like."""
         return value if isinstance(value, np.ndarray) else None
 
+    def shown(self, name: str, value: Any) -> Array | None:
+        """A named result, as the coordinator sees it."""
+        return self.array(value)
+
     def is_unordered(self, step: Step) -> bool:
         raise NotImplementedError
 
@@ -95,7 +99,7 @@ class Stepper:
         values = {name: self.prepare(array, move=not self.float64) for name, array in feeds.items()}
         if self.replay:
             return self._replay(values, fetches)
-        return {name: self.array(value) for name, value in zip(fetches, self.evaluate(self.steps, values, fetches))}
+        return dict(zip(fetches, map(self.shown, fetches, self.evaluate(self.steps, values, fetches))))
 
     def survey(self, feeds: Tensors, fetches: list[str]) -> dict[str, Any]:
         """The outputs, and what each op saw on the way."""
@@ -157,7 +161,7 @@ class Stepper:
         for step in self.steps:
             if names := [name for name in step.outputs if name in wanted]:
                 known = {name: value for name, value in values.items() if name not in step.outputs}
-                results.update(zip(names, map(self.array, self.evaluate(self.steps, known, names))))
+                results.update(zip(names, map(self.shown, names, self.evaluate(self.steps, known, names))))
         return results
 
     def _lookup(self, values: dict[str, Any], name: str) -> Any:

@@ -20,14 +20,18 @@ def _inputs(
     for name in dict.fromkeys([*model.graph.inputs, *feeds]):
         if name in read:
             feed = feeds.get(name, declared.get(name))
-            if name in ports and (not isinstance(feed, np.ndarray) or ports[name].accepts(feed.shape)):
+            if name in model.containers or (
+                name in ports and (not isinstance(feed, np.ndarray) or ports[name].accepts(feed.shape))
+            ):
                 feed = declared[name]
             yield feed if isinstance(feed, ValueInfoProto) else declare(name, np.asarray(feed))
 
 
-def _outputs(fetches: Sequence[str], examples: Tensors, declared: Declared) -> Iterator[ValueInfoProto]:
+def _outputs(
+    model: OnnxModel, fetches: Sequence[str], examples: Tensors, declared: Declared
+) -> Iterator[ValueInfoProto]:
     for name in fetches:
-        if name in examples:
+        if name in examples and name not in model.containers:
             value = declare(name, examples[name])
             for dim in value.type.tensor_type.shape.dim:
                 dim.Clear()
@@ -55,7 +59,7 @@ def cut(
     part.initializer.extend(t for t in original.initializer if t.name in read and t.name not in feeds)
     declared = {value.name: value for value in (*original.input, *original.output)}
     part.input.extend(_inputs(model, feeds, read, declared))
-    part.output.extend(_outputs(fetches, examples or {}, declared))
+    part.output.extend(_outputs(model, fetches, examples or {}, declared))
 
     proto = ModelProto(graph=part, opset_import=model.proto.opset_import, functions=model.proto.functions)
     # Before version 4, every initializer had to be an input as well.

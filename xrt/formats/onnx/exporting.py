@@ -187,8 +187,9 @@ def _way_round(blockers: Sequence[Blocker], source: TfModel) -> str:
 
 
 def _checker_findings(file: OnnxFile, source: Subject | None) -> list[Finding]:
+    request = call(checker.check, str(file.path), str(file.model.path) if file.model.was_sparse else None)
     try:
-        complaint = file.session.request(file.session.workers.get("onnx"), call(checker.check, str(file.path)))
+        complaint = file.session.request(file.session.workers.get("onnx"), request)
     except Stopped as stop:
         if stop.blameless:
             raise

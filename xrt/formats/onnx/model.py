@@ -5,6 +5,8 @@ from __future__ import annotations
 import functools
 import graphlib
 import itertools
+import math
+import re
 import shutil
 from collections.abc import Mapping
 from pathlib import Path
@@ -16,9 +18,11 @@ from google.protobuf.message import DecodeError
 from onnx import helper, numpy_helper
 
 from xrt.core.cases import Port
+from xrt.core.containers import Container
 from xrt.core.errors import UsageError
 from xrt.core.tensors import STRING, Array, as_strings, dtype_name
-from xrt.formats.onnx.walk import all_graphs, all_nodes, all_tensors, reads, subgraphs
+from xrt.formats.onnx.containers import containers, dtype_of, unwrapped
+from xrt.formats.onnx.walk import all_attributes, all_graphs, all_nodes, all_tensors, model_graphs, reads, subgraphs
 from xrt.graphs.graph import Constant, Graph, Node
 from xrt.storage.folder import ENTRIES, MANIFEST
 
@@ -28,6 +32,10 @@ SMALL_BYTES = 2048
 MAX_INSIDE = 2**27
 _ALIGNMENT = 4096
 _WEIGHTS = "weights.data"
+# Types that share a byte between elements in a file, and not in NumPy.
+_PACKED = re.compile(r"(u?int|float)[246](?!\d)")
+# No tensor inside a model can be larger, so no runtime could expand a sparse one beyond this either.
+_MAX_DENSE_BYTES = 2**31
 _counter = itertools.count()
 
 
@@ -41,24 +49,19 @@ def location(tensor: onnx.TensorProto) -> str | None:
     return next((entry.value for entry in tensor.external_data if entry.key == "location"), "")
 
 
-def dtype_of(code: int) -> str:
-    if code not in helper.get_all_tensor_dtypes():
-        return "undefined"
-    return STRING if code == onnx.TensorProto.STRING else helper.tensor_dtype_to_np_dtype(code).name
-
-
 def declare(name: str, array: Array) -> onnx.ValueInfoProto:
     return helper.make_tensor_value_info(name, helper.np_dtype_to_tensor_dtype(array.dtype), array.shape)
 
 
-def _port(value: onnx.ValueInfoProto) -> Port:
-    if value.type.WhichOneof("value") not in ("tensor_type", None):
-        return Port(value.name, str(value.type.WhichOneof("value")).removesuffix("_type"), None)
-    tensor = value.type.tensor_type
-    if not tensor.HasField("shape"):
-        return Port(value.name, dtype_of(tensor.elem_type), None)
-    sizes = tuple(dim.dim_value if dim.dim_value > 0 else None for dim in tensor.shape.dim)
-    return Port(value.name, dtype_of(tensor.elem_type), sizes, (), tuple(d.dim_param or None for d in tensor.shape.dim))
+def _port(value: onnx.ValueInfoProto, container: Container | None) -> Port:
+    kinds, tensor = unwrapped(value.type)
+    keys, dims = container.keys if container else (), tensor.shape.dim
+    if not tensor.HasField("shape") and "map" not in kinds:
+        return Port(value.name, dtype_of(tensor.elem_type), None, held_in=kinds)
+    axes = [(len(keys) or None) if kind == "map" else None for kind in kinds if kind in ("sequence", "map")]
+    sizes = (*axes, *(dim.dim_value if dim.dim_value > 0 else None for dim in dims))
+    symbols = (*[None] * len(axes), *(dim.dim_param or None for dim in dims))
+    return Port(value.name, dtype_of(tensor.elem_type), sizes, (), symbols, kinds, keys)
 
 
 def parse(path: Path) -> onnx.ModelProto:
@@ -79,13 +82,15 @@ def parse(path: Path) -> onnx.ModelProto:
 
 def data_files(model: onnx.ModelProto, path: Path) -> list[str]:
     """The external data files that the model names, each checked to be there and inside the model's folder."""
-    found = sorted({name for tensor in all_tensors(model.graph) if (name := location(tensor)) is not None})
+    found = sorted({name for tensor in all_tensors(model) if (name := location(tensor)) is not None})
     for name in found:
         if not name or Path(name).is_absolute() or ".." in Path(name).parts:
             raise Unreadable(f"keeps its weights in {name!r}, outside its own folder, which ONNX forbids")
         if not (path.parent / name).is_file():
             raise Unreadable(f"keeps its weights in the external data file {name}, which is missing")
-        if (path.parent / name).is_symlink():
+        if (path.parent / name).is_symlink() or not (path.parent / name).resolve().is_relative_to(
+            path.parent.resolve()
+        ):
             raise Unreadable(f"keeps its weights in {name}, a symbolic link, which ONNX refuses to follow")
     return found
 
@@ -104,26 +109,29 @@ def copy_with_data(path: Path, files: list[str], folder: Path) -> None:
 class OnnxModel:
     """`proto` has its nodes named and sorted, and its large weights in a file under `folder`."""
 
-    def __init__(self, proto: onnx.ModelProto, folder: Path) -> None:
-        self.proto, self.folder = proto, folder
+    def __init__(self, proto: onnx.ModelProto, folder: Path, was_sparse: bool = False) -> None:
+        self.proto, self.folder, self.was_sparse = proto, folder, was_sparse
 
     @classmethod
     def lighten(cls, model: onnx.ModelProto, origin: Path, folder: Path) -> OnnxModel:
         """Take over `model`, which was parsed from a file in the folder `origin`."""
         folder.mkdir(exist_ok=True)
+        was_sparse = any(graph.sparse_initializer for graph in model_graphs(model))
+        try:
+            _densify(model, origin)
+        except (ValueError, TypeError, KeyError, IndexError) as error:
+            raise Unreadable("has a damaged sparse weight") from error
         _hoist_constants(model.graph)
         try:
             with (folder / _WEIGHTS).open("wb") as data:
-                for tensor in all_tensors(model.graph):
+                for tensor in all_tensors(model):
                     _move_out(tensor, origin, data)
-        except onnx.checker.ValidationError as error:
-            raise Unreadable(f"has external data that ONNX refuses to read ({str(error).rstrip('.')})") from error
         except (ValueError, TypeError, KeyError, OverflowError) as error:
             raise Unreadable(f"has a damaged or truncated weight, {tensor.name}") from error
         _name_nodes(model.graph)
         _sort_nodes(model.graph)
         # A fresh parse gives back the memory that the weights took.
-        return cls(onnx.ModelProto.FromString(model.SerializeToString()), folder)
+        return cls(onnx.ModelProto.FromString(model.SerializeToString()), folder, was_sparse)
 
     def edited(self) -> OnnxModel:
         """A copy whose `proto` may be changed before anything else of it is used."""
@@ -138,13 +146,17 @@ class OnnxModel:
         return path
 
     @functools.cached_property
+    def containers(self) -> dict[str, Container]:
+        return containers(self.proto.graph)
+
+    @functools.cached_property
     def inputs(self) -> tuple[Port, ...]:
         stored = {tensor.name for tensor in self.proto.graph.initializer}
-        return tuple(_port(value) for value in self.proto.graph.input if value.name not in stored)
+        return tuple(_port(v, self.containers.get(v.name)) for v in self.proto.graph.input if v.name not in stored)
 
     @functools.cached_property
     def outputs(self) -> tuple[Port, ...]:
-        return tuple(_port(value) for value in self.proto.graph.output)
+        return tuple(_port(value, self.containers.get(value.name)) for value in self.proto.graph.output)
 
     @functools.cached_property
     def tensors(self) -> dict[str, onnx.TensorProto]:
@@ -156,7 +168,7 @@ class OnnxModel:
             name: Constant(dtype_of(t.data_type), tuple(t.dims), None if location(t) else self.weight(name))
             for name, t in self.tensors.items()
         }
-        return _plain_graph(self.proto.graph, constants)
+        return _plain_graph(self.proto.graph, constants, self.opset)
 
     @property
     def opset(self) -> int:
@@ -168,7 +180,7 @@ class OnnxModel:
     def standalone(self) -> onnx.ModelProto:
         """The model with its weights back inside."""
         proto = self.edited().proto
-        for tensor in all_tensors(proto.graph):
+        for tensor in all_tensors(proto):
             if location(tensor):
                 tensor.CopyFrom(numpy_helper.from_array(np.array(self._array(tensor)), tensor.name))
         return proto
@@ -187,17 +199,48 @@ class OnnxModel:
         return np.asarray(np.memmap(self.folder / _WEIGHTS, dtype, "r", offset, tuple(tensor.dims)))
 
 
-def _move_out(tensor: onnx.TensorProto, origin: Path, data: Any) -> None:
+def _values(tensor: onnx.TensorProto, origin: Path) -> Array:
+    """External data is read here, once `data_files` has checked it. ONNX's own reader refuses a hard link."""
     if any(size < 0 for size in tensor.dims):  # NumPy would read -1 as "the rest"
         raise ValueError(tensor.dims)
-    copy = tensor
-    if external := location(tensor):
-        copy = onnx.TensorProto()
-        copy.CopyFrom(tensor)  # reading external data would keep it in the model
-    array = numpy_helper.to_array(copy, str(origin))
-    packed = "4" in array.dtype.name.removesuffix("64") or array.dtype == object
-    if array.nbytes <= SMALL_BYTES or packed:
-        if external:
+    if name := location(tensor):
+        entries = {entry.key: entry.value for entry in tensor.external_data}
+        offset, length = int(entries.get("offset", 0)), int(entries.get("length", 0))
+        if min(offset, length) < 0 or offset + length > (origin / name).stat().st_size:
+            raise ValueError(entries)
+        with (origin / name).open("rb") as file:
+            file.seek(offset)
+            data = file.read(length or -1)
+        tensor = onnx.TensorProto(dims=tensor.dims, data_type=tensor.data_type, raw_data=data)
+    return numpy_helper.to_array(tensor)
+
+
+def _dense(sparse: onnx.SparseTensorProto, origin: Path) -> onnx.TensorProto | None:
+    values, indices = _values(sparse.values, origin), _values(sparse.indices, origin)
+    if math.prod(sparse.dims) * values.itemsize >= _MAX_DENSE_BYTES:
+        return None
+    array = np.full(tuple(sparse.dims), "" if values.dtype == object else 0, values.dtype)
+    array.flat[indices if indices.ndim == 1 else np.ravel_multi_index(tuple(indices.T), array.shape)] = values
+    return numpy_helper.from_array(array, sparse.values.name)
+
+
+def _densify(model: onnx.ModelProto, origin: Path) -> None:
+    """Runtimes expand sparse weights as they load them, so ops see ordinary ones."""
+    for graph in model_graphs(model):
+        for index, sparse in reversed(list(enumerate(graph.sparse_initializer))):
+            if dense := _dense(sparse, origin):
+                graph.initializer.append(dense)
+                del graph.sparse_initializer[index]
+    for attribute in all_attributes(model):
+        holds_one = attribute.name == "sparse_value" and attribute.HasField("sparse_tensor")
+        if holds_one and (dense := _dense(attribute.sparse_tensor, origin)):
+            attribute.CopyFrom(helper.make_attribute("value", dense))
+
+
+def _move_out(tensor: onnx.TensorProto, origin: Path, data: Any) -> None:
+    array = _values(tensor, origin)
+    if array.nbytes <= SMALL_BYTES or array.dtype == object or _PACKED.match(array.dtype.name):
+        if location(tensor):
             tensor.CopyFrom(numpy_helper.from_array(array, tensor.name))
         return
     offset = data.seek(-data.tell() % _ALIGNMENT, 1)
@@ -254,7 +297,7 @@ def attribute_value(attribute: onnx.AttributeProto) -> Any:
     return value.decode(errors="replace") if isinstance(value, bytes) else value
 
 
-def _plain_graph(graph: onnx.GraphProto, constants: Mapping[str, Constant]) -> Graph:
+def _plain_graph(graph: onnx.GraphProto, constants: Mapping[str, Constant], opset: int) -> Graph:
     nodes = tuple(
         Node(
             node.name,
@@ -262,7 +305,8 @@ def _plain_graph(graph: onnx.GraphProto, constants: Mapping[str, Constant]) -> G
             tuple(reads(node)),
             tuple(node.output),
             {a.name: attribute_value(a) for a in node.attribute if not a.HasField("g")},
-            {key: _plain_graph(inner, constants) for key, inner in subgraphs(node)},
+            {key: _plain_graph(inner, constants, opset) for key, inner in subgraphs(node)},
+            opset=opset if node.domain in ("", "ai.onnx") else 0,
         )
         for node in graph.node
     )

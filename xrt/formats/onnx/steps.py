@@ -6,17 +6,20 @@ The kernels are those that a runtime lends, with no optimiser, or those of `onnx
 from __future__ import annotations
 
 import importlib
+import itertools
 import os
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 import onnx
-from onnx import helper, numpy_helper
+from onnx import external_data_helper, helper, numpy_helper
 
+from xrt.core.containers import packed
 from xrt.core.errors import Stopped
 from xrt.core.tensors import STRING, as_strings, dtype_name
-from xrt.formats.onnx.walk import reads, subgraphs
+from xrt.formats.onnx.containers import containers, unwrapped
+from xrt.formats.onnx.walk import all_tensors, reads, subgraphs
 from xrt.workers.stepping import Step, StepOptions, Stepper
 
 _FLOATS = (onnx.TensorProto.FLOAT, onnx.TensorProto.FLOAT16, onnx.TensorProto.BFLOAT16)
@@ -69,7 +72,25 @@ def _widen(node: onnx.NodeProto) -> None:
                 value.type.tensor_type.elem_type = onnx.TensorProto.DOUBLE
 
 
-def _declare(name: str, value: Any) -> onnx.ValueInfoProto:
+def _load_inner_weights(model: onnx.ModelProto, folder: str) -> None:
+    """A single node is run from memory, where its bodies and functions cannot reach external data."""
+    for tensor in itertools.islice(all_tensors(model), len(model.graph.initializer), None):
+        if external_data_helper.uses_external_data(tensor):
+            tensor.CopyFrom(numpy_helper.from_array(numpy_helper.to_array(tensor, folder), tensor.name))
+
+
+def _opaque_types(model: onnx.ModelProto) -> dict[str, onnx.TypeProto]:
+    """The types of maps and optional values, which a value alone does not show."""
+    if not containers(model.graph) and not any(node.op_type.startswith("Optional") for node in model.graph.node):
+        return {}
+    graph = onnx.shape_inference.infer_shapes(model).graph
+    values = (*graph.value_info, *graph.output, *graph.input)
+    return {value.name: value.type for value in values if {"map", "optional"} & set(unwrapped(value.type)[0])}
+
+
+def _declare(name: str, value: Any, known: onnx.TypeProto | None) -> onnx.ValueInfoProto:
+    if known is not None:
+        return helper.make_value_info(name, known)
     sample = (value[0] if value else np.zeros(0, np.float32)) if isinstance(value, list) else value
     code = helper.np_dtype_to_tensor_dtype(sample.dtype)
     if isinstance(value, list):
@@ -94,6 +115,8 @@ class OnnxSteps(Stepper):
     def __init__(self, path: str, kernels: str, options: StepOptions) -> None:
         self._kernels = kernels
         self._model = onnx.load(path, load_external_data=False)
+        _load_inner_weights(self._model, os.path.dirname(path))
+        self._containers, self._types = containers(self._model.graph), _opaque_types(self._model)
         self._reference = options.engine == "reference" or options.float64
         self._exact = options.engine == "exact"
         steps = []
@@ -102,6 +125,12 @@ class OnnxSteps(Stepper):
                 _widen(node)
             steps.append(Step(node.name, node.op_type, reads(node), list(node.output), {"node": node}))
         super().__init__(steps, _Initializers(self._model.graph, os.path.dirname(path)), options)
+
+    def evaluate(self, steps: Sequence[Step], values: dict[str, Any], fetches: Sequence[str]) -> list[Any]:
+        return super().evaluate(steps, packed(values, self._containers), fetches)
+
+    def shown(self, name: str, value: Any) -> Any:
+        return self._containers[name].unpack(value) if name in self._containers else self.array(value)
 
     def is_unordered(self, step: Step) -> bool:
         return any(a.name == "sorted" and not a.i for a in step.attrs["node"].attribute)
@@ -124,11 +153,12 @@ class OnnxSteps(Stepper):
         node, feeds = self._standalone(step, operands)
         if self.float64 and step.op == "Resize":  # its scales are float32 whatever the data's type
             feeds.update({n: v.astype(np.float32) for n, v in feeds.items() if n == "in2"})
-        wanted = [name for name in node.output if name]
-        graph = helper.make_graph(
-            [node], "step", [_declare(*feed) for feed in feeds.items()], [onnx.ValueInfoProto(name=n) for n in wanted]
-        )
-        model = helper.make_model(graph, opset_imports=self._model.opset_import, functions=self._model.functions)
+        wanted, origins = [name for name in node.output if name], dict(zip(node.input, step.inputs))
+        inputs = [_declare(name, value, self._types.get(origins.get(name, name))) for name, value in feeds.items()]
+        graph = helper.make_graph([node], "step", inputs, [onnx.ValueInfoProto(name=n) for n in wanted])
+        calls = any(subgraphs(node)) or any(function.name == node.op_type for function in self._model.functions)
+        functions = self._model.functions if calls else []  # they may hold weights
+        model = helper.make_model(graph, opset_imports=self._model.opset_import, functions=functions)
         model.ir_version = max(self._model.ir_version, 4)
         results = dict(zip(wanted, self._compute(step, model, feeds)))
         return [results.get(name) for name in node.output]

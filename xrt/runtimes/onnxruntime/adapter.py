@@ -51,10 +51,12 @@ def _refusals() -> Iterator[None]:
 
 def _to_runtime(array: Any) -> Any:
     """onnxruntime takes text as str, and would store the repr of bytes."""
+    if isinstance(array, list):
+        return [_to_runtime(item) for item in array]
     if not isinstance(array, np.ndarray) or dtype_name(array) != STRING:
         return array
     try:
-        return np.array([item.decode() for item in array.ravel()], object).reshape(array.shape)
+        return np.array([item.decode() for item in as_strings(array).ravel()], object).reshape(array.shape)
     except UnicodeDecodeError:
         raise Stopped("cannot-run", "ONNX strings must be UTF-8 text, and this input holds raw bytes") from None
 

@@ -61,6 +61,8 @@ class Model:
                 self._symbolic = False
 
     def run(self, feeds: Tensors) -> dict[str, Array]:
+        if any(isinstance(value, (list, dict)) for value in feeds.values()):
+            raise Stopped("unsupported", "tract's Python API cannot take sequences or maps")
         # tract misreads big-endian arrays.
         arrays = [np.asarray(feeds[name], feeds[name].dtype.newbyteorder("=")) for name in self._inputs]
         facts = [_fact(array) for array in arrays]
