@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections import Counter
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Any
@@ -13,7 +14,7 @@ from xrt.cases.domains import COMPARISONS, table_rows
 from xrt.core.report import CoverageSummary
 from xrt.core.tensors import Array
 from xrt.graphs.graph import Graph, Node
-from xrt.graphs.layers import Layers
+from xrt.graphs.layers import Layers, is_product, scopes, weight_of
 
 _KINKED_AT_ZERO = ("Relu", "Relu6", "LeakyRelu", "Elu", "Selu", "Celu", "PRelu")
 # A bound this small only guards a division or a log, and no ordinary input reaches it.
@@ -103,19 +104,31 @@ class Coverage:
         dead = [node.outputs[0] for node, fired in self._relus().items() if not fired.any()]
         heard = set(Graph(tuple(self.graph.ancestors(self.graph.outputs, stop=dead)), (), ()).walk())
         for node in self.graph.walk():
-            weighted = "MatMul" in node.op or "Conv" in node.op or node.op in ("Gemm", "Einsum")
-            if weighted and (node.name in self.silent or node.dtypes or node in self.graph.position):
+            if is_product(node) and (node.name in self.silent or node.dtypes or node in self.graph.position):
                 yield node, node in heard and not self.silent.get(node.name, bool(self.silent))
+
+    def _layers(self, layers: Layers) -> list[tuple[Node, bool]]:
+        """One product of each layer, and whether the layer was heard. A layer has a weight, or is a loop's body."""
+        products = list(self._weighted())
+        looped = {layers.of(node.name) for node, _ in products if node not in self.graph.position} - {None}
+        found: dict[object, tuple[Node, bool]] = {}
+        for node, heard in products:
+            if node not in self.graph.position:
+                key: object = tuple(scopes(node.name)) or node
+            else:  # a recurrent cell's trial call feeds nothing
+                key = weight_of(self.graph, node) if heard or layers.of(node.name) not in looped else None
+            if key and (heard or key not in found):
+                found[key] = node, heard
+        return list(found.values())
 
     def _marks(self, layers: Layers) -> Iterator[tuple[str, int, int, str | None]]:
         """For each thing that is counted: its kind, how much of it was exercised, its size, and the rest in words."""
-        live: dict[str, bool] = {}
-        for node, heard in self._weighted():
-            # A layer can hold a product that feeds nothing, such as a recurrent cell's trial call.
-            layer = layers.of(node.name) or node.name
-            live[layer] = live.get(layer, False) or heard
-        for layer, heard in live.items():
-            yield "weighted layers", heard, 1, f"{layer} (it never reached an output)"
+        weighted = self._layers(layers)
+        # A model nested in another is one layer by name, however many it holds.
+        shared = Counter(layers.of(node.name) for node, _ in weighted)
+        for node, heard in weighted:
+            layer = layers.of(node.name) if shared[layers.of(node.name)] == 1 else None
+            yield "weighted layers", heard, 1, f"{layer or node.name} (it never reached an output)"
         for fired in self._relus().values():
             yield "channels", int(fired.sum()), fired.size, None
         for node, total, unread in self.tables():

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from xrt.core.cases import shape_text
-from xrt.core.tensors import STRING, Array, dtype_name, is_float, is_inexact, real
+from xrt.core.tensors import STRING, Array, dtype_name, is_inexact, real
 from xrt.core.wording import number
 from xrt.judge.noise import Allowance
 
@@ -88,15 +88,6 @@ def deviation(actual: Array | None, reference: Array, allowance: Allowance) -> D
         unjudged=skipped,
         only_non_finite=bool(wrong.any() and not (wrong & finite).any()),
     )
-
-
-def decisions(array: Array, probability: bool) -> Array | None:
-    """What a classifier's user would act on: the top class, or which side of one half a probability is on."""
-    if not is_float(dtype_name(array)):
-        return array
-    if array.ndim >= 2 and array.shape[-1] > 1:
-        return np.asarray(real(array).argmax(-1))
-    return real(array) > 0.5 if probability else None
 
 
 def cosine(actual: Array, reference: Array) -> float | None:

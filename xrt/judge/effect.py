@@ -2,11 +2,10 @@
 
 from __future__ import annotations
 
-import numpy as np
-
-from xrt.core.cases import Case, output_of
-from xrt.core.tensors import Array, dtype_name, is_float, largest
-from xrt.judge.compare import decisions, deviation
+from xrt.core.cases import Case
+from xrt.core.tensors import largest
+from xrt.judge.compare import deviation
+from xrt.judge.decisions import flips
 from xrt.judge.noise import fixed
 from xrt.judge.oracle import GROSS
 from xrt.judge.standard import Standard
@@ -16,29 +15,9 @@ from xrt.judge.trials import Trial
 def effect(standard: Standard, trial: Trial) -> str | None:
     """Decisions that flip, and rows that are off."""
     failing = trial.failing_case
-    parts = [_flips(standard, trial), _rows_off(standard, trial, failing) if failing else None]
-    return "; ".join(filter(None, parts)) or None
-
-
-def _flips(standard: Standard, trial: Trial) -> str | None:
-    probabilities = {
-        i.output for i in standard.invariants if i.kind == "sum" or (i.kind == "range" and (i.low, i.high) == (0, 1))
-    }
-    embeddings = {i.output for i in standard.invariants if i.kind == "norm"}
-    flipped = total = 0
-
-    def decides(key: str, expected: Array) -> bool:
-        scores = expected.ndim == 2 and expected.shape[1] > 1 and output_of(key) not in embeddings
-        return (output_of(key) in probabilities or scores) and is_float(dtype_name(expected))
-
-    for case, outputs in trial.outputs.items():
-        for key, actual in outputs.items() if not case.extreme else ():
-            expected = standard.oracle.reference[case][key]
-            if decides(key, expected) and np.shape(actual) == expected.shape:
-                ours, theirs = (decisions(array, probability=True) for array in (expected, actual))
-                flipped, total = flipped + int(np.sum(ours != theirs)), total + np.size(ours)  # type: ignore[arg-type]
-    proviso = ", if a row's largest value is its decision" * (not probabilities)
-    return f"{flipped:,} of {total:,} decisions flip{proviso}" if total else None
+    pairs = [(outputs, standard.oracle.reference[case]) for case, outputs in trial.outputs.items() if not case.extreme]
+    parts = [flips(pairs, standard.invariants), _rows_off(standard, trial, failing) if failing else None]
+    return "; ".join(str(part) for part in parts if part) or None
 
 
 def _rows_off(standard: Standard, trial: Trial, failing: Case) -> str | None:

@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from xrt.core.findings import of_file
 from xrt.core.report import Finding
 from xrt.formats.paired import Paired
+from xrt.graphs.layers import outline
 from xrt.judge import weights
 from xrt.judge.weights import Difference, WeightReport
 from xrt.sources.subject import OnnxFile, Subject
@@ -26,8 +27,10 @@ def _is_matrix(source: Subject, name: str) -> bool:
 def _stale(paired: Paired, report: WeightReport) -> Finding:
     changed = [d for d in report.differences if d.kind == "different"]
     every = {*report.matched, *report.unmatched, *(d.source for d in report.differences)}
-    count, total = (sum(_is_matrix(paired.source, n) for n in names) for names in ([d.source for d in changed], every))
-    return _at(of_file.stale_weights([d.source.removesuffix(":0") for d in changed], count, total), paired, changed)
+    names = [d.source.removesuffix(":0") for d in changed if _is_matrix(paired.source, d.source)]
+    total = sum(_is_matrix(paired.source, name) for name in every)
+    same_layers = outline(paired.source.graph) == outline(paired.file.graph)
+    return _at(of_file.stale_weights(names, total, same_layers), paired, changed)
 
 
 def weight_findings(paired: Paired, report: WeightReport, outputs_agree: bool, has_signal: bool) -> list[Finding]:

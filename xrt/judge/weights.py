@@ -18,6 +18,7 @@ _FOLD_ERROR = 2.0**-20
 _RELATED = 0.9
 _QUANTISED_OPERANDS = {"DequantizeLinear": (0,), "MatMulInteger": (1,), "ConvInteger": (1,)}
 _QUANTISED_OPERANDS |= {"QLinearMatMul": (3,), "QLinearConv": (3,)}
+_GATED = ("LSTM", "GRU", "RNN")
 _KERNEL_LAYOUTS = {"Conv2D": (3, 2, 0, 1), "Conv3D": (4, 3, 0, 1, 2)}
 
 
@@ -184,30 +185,33 @@ def _unscaled(ours: Array, theirs: Array, depthwise: bool) -> Array:
 
 def _close(ours: Array, theirs: Array) -> Array:
     with np.errstate(all="ignore"):
-        return np.asarray(np.abs(ours - theirs) <= _FOLD_ERROR * np.abs(ours) + 2.0**-126)
+        return np.isclose(theirs, ours, _FOLD_ERROR, 2.0**-126, equal_nan=True)
 
 
-def _in_any_order(ours: Array, theirs: Array) -> tuple[str, str] | None:
-    """A recurrent layer's gates are stored in another order, which no transpose gives."""
+def _in_any_order(ours: Array, theirs: Array, gated: bool) -> tuple[str, str] | None:
+    """For values that are stored in an order which no transpose gives. That is right only for `gated` layers."""
     if (dtype := _rounding(ours, theirs)) and np.array_equal(
         np.sort(ours.astype(numpy_dtype(dtype)).astype(np.float32), None), np.sort(theirs, None)
     ):
         return "rounded", f"rounded to {dtype}"
     telling = np.unique(ours[ours != np.rint(ours)])
     # Weights on a coarse grid share values by chance, and then few of them are distinct.
-    if telling.size > 0.9 * ours.size and (kept := int(np.isin(telling, theirs).sum())) > 0.7 * telling.size:
-        return (
-            ("altered", f"altered in {telling.size - kept:,} of {ours.size:,} elements")
-            if kept < telling.size
-            else None
-        )
-    return None
+    if telling.size <= 0.9 * ours.size or not 0.7 < np.isin(telling, theirs).mean() < 1:
+        return None
+    values, counts = np.unique(ours, return_counts=True)
+    held = np.sort(theirs, None)
+    lost = int(np.maximum(counts - (held.searchsorted(values, "right") - held.searchsorted(values)), 0).sum())
+    if gated:
+        return "altered", f"altered in {lost:,} of {ours.size:,} elements"
+    fitting = [layout for layout in layouts(ours) if layout.shape == theirs.squeeze().shape] or [ours]
+    moved = min(np.count_nonzero(layout.ravel() != theirs.ravel()) for layout in fitting)
+    return "altered", f"altered in {moved:,} of {ours.size:,} elements (all but {lost:,} of its values are still there)"
 
 
-def _classify(source: str, file: str, layout: Array, stored: Array, likeness: float) -> Difference | None:
+def _classify(source: str, file: str, layout: Array, stored: Array, likeness: float, gated: bool) -> Difference | None:
     ours, theirs = layout.astype(np.float32), stored.reshape(layout.shape).astype(np.float32)
     plain = ours.reshape(stored.shape)
-    if likeness < _RELATED and (reordered := _in_any_order(ours, theirs)):
+    if likeness < _RELATED and (reordered := _in_any_order(ours, theirs.reshape(stored.shape), gated)):
         return Difference(source, file, *reordered)
     for scaled in (False, True):
         expected = _unscaled(ours, theirs, ours.ndim > 3 and stored.shape[1:2] == (1,)) if scaled else ours
@@ -276,7 +280,8 @@ class _Sides:
     def difference(self, name: str, stored: str, layout: Array, likeness: float, unit: str | None) -> Difference | None:
         expected, held = self.expected(name, stored), self.theirs[stored]
         layout = expected if likeness < 0.5 and expected is not None else layout
-        if not (found := _classify(name, stored, layout, held, likeness)):
+        gated = any(node.op in _GATED for node in _readers(self.file, stored))
+        if not (found := _classify(name, stored, layout, held, likeness, gated)):
             return None
         if unit and _within_a_step(layout.astype(np.float32), held.reshape(layout.shape).astype(np.float32), unit):
             return None

@@ -129,13 +129,14 @@ def fixed_size(port: str, file: str, source: str, flag: str | None) -> Finding:
 
 
 @coded
-def stale_weights(weights: Sequence[str], count: int, total: int) -> Finding:
+def stale_weights(weights: Sequence[str], total: int, same_layers: bool) -> Finding:
     """The file has the weights of another training."""
-    how_many = f"all {total}" if count == total > 1 else f"{count} of {total}"
+    how_many = f"all {total}" if len(weights) == total > 1 else f"{len(weights)} of {total}"
+    same = "it has the same layers, but " if same_layers else ""
     return error(
         Kind.WEIGHTS,
         EXPORT,
-        f"The export is stale: it has the same layers, but {how_many} weight matrices differ ({listed(weights, 3)}).",
+        f"The export is stale: {same}{how_many} weight matrices differ ({listed(weights, 3)}).",
         why="the two come from different trainings or checkpoints",
         next="export the model again",
     )
