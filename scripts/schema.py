@@ -14,6 +14,7 @@ from xrt.core.report import SCHEMA, Report
 ADDED = {
     "Finding": ("code", "evidence"),
     "Run": ("notice",),
+    "InvariantSummary": ("exceptions",),
     "ModelSummary": ("skipped", "complete", "seconds", "target_seconds"),
 }
 

@@ -2,19 +2,17 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 
 from xrt.core.errors import Stopped
 from xrt.core.findings import Notes, of_file, of_run
-from xrt.core.report import InvariantSummary, ModelSummary, PortSummary, Report, Run, Status, Verdict, encodable
+from xrt.core.report import ModelSummary, PortSummary, Report, Run, Status, Verdict, encodable
 from xrt.core.wording import gist
 from xrt.formats.onnx import exporting
-from xrt.judge import invariants
-from xrt.judge.promises import breaches
 from xrt.judge.runs import run_record
-from xrt.judge.seek import onnx_ranges
 from xrt.judge.standard import Outcome
+from xrt.judge.standings import standings
 from xrt.judge.verdict import concluded
 from xrt.workers.session import Session
 
@@ -77,24 +75,6 @@ def _details(outcome: Outcome) -> dict[str, object]:
         "state": paired.state if paired else (),
         "cases": [case.name for case in work.cases],
         "target_seconds": {str(trial): round(trial.seconds, 3) for trial in outcome.trials},
-        "invariants": _standings(outcome, theirs),
+        "invariants": standings(outcome),
         "coverage": work.coverage.summary(source.layers) if work.cases else None,
     }
-
-
-def _standings(outcome: Outcome, theirs: Mapping[str, str]) -> list[InvariantSummary]:
-    paired, found = outcome.paired, []
-    ranges = onnx_ranges(outcome.standard, paired) if paired and outcome.standard.invariants else {}
-    for invariant in outcome.standard.invariants:
-        standing = "tested"
-        if any(next(breaches(outcome, invariant, trial.outputs), None) for trial in outcome.trials):
-            standing = "violated"
-        elif paired and invariant.output in theirs:
-            standing = (
-                "proved"
-                if invariants.is_proved(invariant, paired.file.graph, theirs[invariant.output], ranges)
-                else standing
-            )
-        bounds = {"low": invariant.low, "high": invariant.high} if invariant.kind == "range" else {}
-        found.append(InvariantSummary(output=invariant.output, text=str(invariant), standing=standing, **bounds))
-    return found

@@ -8,6 +8,8 @@ from typing import Self, TypeVar
 
 from pydantic import BaseModel, ConfigDict, Field, JsonValue, field_validator
 
+from xrt.core.wording import counted
+
 SCHEMA = 1
 T = TypeVar("T")
 
@@ -177,6 +179,12 @@ class InvariantSummary(Record):
     low: float | None = None
     high: float | None = None
     standing: str = Field(description="proved (for every input in the domain), tested or violated.")
+    exceptions: int = Field(default=0, description="Rows in which the source itself breaks it.")
+
+    @property
+    def status(self) -> str:
+        broken = f"; the source itself breaks it in {counted(self.exceptions, 'row')}" if self.exceptions else ""
+        return self.standing + broken
 
 
 class CoverageSummary(Record):

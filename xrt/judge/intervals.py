@@ -1,157 +1,47 @@
 """Propagate value ranges through a TensorFlow or ONNX graph.
 
-A range that is too wide only loses a check, and one too narrow accuses a healthy runtime, so an
-unknown op gives no bound. Ranges say nothing of NaN, and hold up to rounding.
+Ranges hold for inputs that have elements, as long as no tensor holds NaN.
 """
 
 import math
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping
+from dataclasses import dataclass
 from math import inf
-from typing import NamedTuple
 
 import numpy as np
 
-from xrt.core.tensors import Array, is_float, is_integer
-from xrt.graphs.graph import REARRANGEMENTS, Graph, Node, names
-from xrt.graphs.precision import cast_type
+from xrt.core.tensors import Array, float_format, is_float
+from xrt.graphs.graph import REARRANGEMENTS, RESHAPES, Graph, Node, names
+from xrt.graphs.precision import cast_type, narrowest_float
+from xrt.judge import interval_rules as rules
+from xrt.judge.interval_rules import UNBOUNDED, UNIT, Interval
+
+__all__ = ["UNBOUNDED", "Bounds", "Interval", "analyse", "propagate"]
+
+# How far one kernel may be off, in steps. onnxruntime's sigmoid and tanh overshoot their range by up to two float32
+# steps, and a mean adds a few. Half-precision kernels compute in float32 and round once.
+_ERROR_STEPS = {"float32": 16, "float16": 2, "bfloat16": 2}
+# Rounding that adds up to less than this share of a range is left out of its statement.
+_NEGLIGIBLE = 2.0**-10
+# A float32 sum of many values above this could overflow on the way to their mean.
+_LARGEST = {"float32": 2.0**96, "float16": 65504.0, "bfloat16": 2.0**96}
+_LAYERS = names("MatMul Gemm Einsum BatchMatMulV2 BatchNormalization LayerNormalization InstanceNormalization PRelu")
+_ONLY_FLOATS = (rules.CURVES.keys() - {"Erf"}) | names("Conv ConvTranspose LSTM GRU RNN Exp Sqrt Softmax HardSigmoid")
+_ONE_TYPE = names("Add Sub Mul Div Sum Mean Max Min Concat Clip Where MatMul Gemm")
+_WINDOWS = names("AveragePool AvgPool AvgPool3D Resize ResizeBilinear")
+# These give elements whenever all their operands have some. A slice, a selection or a window may not.
+_KEEP_ELEMENTS = (rules.ARITHMETIC.keys() - _WINDOWS) | RESHAPES | _LAYERS | _ONE_TYPE | rules.PREDICATES
+_KEEP_ELEMENTS |= names("Relu Relu6 Cast Transpose Maximum Minimum ClipByValue ConcatV2 Pack ReduceMax ReduceMin")
 
 
-class Interval(NamedTuple):
-    low: float
-    high: float
+@dataclass(frozen=True)
+class Bounds:
+    """`rounded` holds every value that kernels give. `stated` leaves out rounding, wherever that is slight."""
 
-    def within(self, other: "Interval", slack: float = 0.0) -> bool:
-        return self.low >= other.low - slack and self.high <= other.high + slack
-
-    def __str__(self) -> str:
-        return f"[{self.low:.6g}, {self.high:.6g}]"
-
-
-# From a node and its operands' ranges to the range of its first result.
-Rule = Callable[[Node, Sequence[Interval]], Interval]
-UNBOUNDED, UNIT, NON_NEGATIVE, ZERO = Interval(-inf, inf), Interval(0, 1), Interval(0, inf), Interval(0, 0)
-_SELU_SCALE, _SELU_ALPHA = 1.0507009873554805, 1.6732632423543772
-
-
-def _hull(*values: Sequence[float]) -> Interval:
-    return Interval(min(map(min, values)), max(map(max, values)))
-
-
-def _product(a: Interval, b: Interval) -> Interval:
-    return _hull([0.0 if x == 0 or y == 0 else x * y for x in a for y in b])
-
-
-def _reciprocal(a: Interval) -> Interval:
-    return Interval(1 / a.high, 1 / a.low) if a.low > 0 or a.high < 0 else UNBOUNDED
-
-
-def _magnitude(a: Interval) -> Interval:
-    return Interval(max(a.low, -a.high, 0.0), max(-a.low, a.high))
-
-
-def _square(a: Interval) -> Interval:
-    return _product(_magnitude(a), _magnitude(a))
-
-
-def _each(function: Callable[[Sequence[float]], float], *operands: Interval) -> Interval:
-    """For a function that rises with every operand."""
-    return Interval(*map(function, zip(*operands)))
-
-
-def _rising(function: Callable[[float], float]) -> Rule:
-    return lambda _, x: Interval(*(float(function(bound)) for bound in x[0]))
-
-
-def _leaky(node: Node, x: Sequence[Interval]) -> Interval:
-    curve, default = (math.expm1, 1.0) if node.op == "Elu" else (float, 0.01)
-    alpha = node.attrs.get("alpha", default)
-    return Interval(*(bound if bound > 0 else alpha * curve(bound) for bound in x[0])) if alpha > 0 else UNBOUNDED
-
-
-def _selu(node: Node, x: Sequence[Interval]) -> Interval:
-    if node.attrs.keys() & {"alpha", "gamma"}:
-        return UNBOUNDED
-    return Interval(*(_SELU_SCALE * (bound if bound > 0 else _SELU_ALPHA * math.expm1(bound)) for bound in x[0]))
-
-
-def _cast(node: Node, x: Sequence[Interval]) -> Interval:
-    dtype, a = cast_type(node), x[0]
-    if dtype in ("float32", "float64"):
-        return a
-    if is_float(dtype):
-        return Interval(*(b if abs(b) <= 256 and b == int(b) else side * inf for b, side in zip(a, (-1, 1))))
-    if dtype in ("int32", "int64") and a.within(Interval(-(2**31), 2**31 - 1)):
-        return Interval(math.floor(a.low), math.ceil(a.high))
-    return UNIT if dtype == "bool" else UNBOUNDED
-
-
-def _setting(node: Node, x: Sequence[Interval], index: int, key: str, default: float) -> Interval:
-    """What is an operand in later opsets, and an attribute in earlier ones."""
-    return x[index] if any(node.inputs[index : index + 1]) else Interval(*[node.attrs.get(key, default)] * 2)
-
-
-def _clip(node: Node, x: Sequence[Interval]) -> Interval:
-    return _each(min, _each(max, x[0], _setting(node, x, 1, "min", -inf)), _setting(node, x, 2, "max", inf))
-
-
-def _resize(node: Node, x: Sequence[Interval]) -> Interval:
-    crops = node.attrs.get("coordinate_transformation_mode") == "tf_crop_and_resize"
-    return UNBOUNDED if node.attrs.get("mode") == "cubic" else _hull(x[0], ZERO if crops else x[0])
-
-
-def _table(rules: Mapping[str, Rule]) -> dict[str, Rule]:
-    return {op: rule for ops, rule in rules.items() for op in ops.split()}
-
-
-_CHOICES = _table({
-    " ".join(REARRANGEMENTS - {"IdentityN", "Dropout"}): lambda _, x: x[0],
-    "Mean ReduceMean GlobalAveragePool AvgPool AvgPool3D ResizeBilinear ResizeNearestNeighbor": lambda _, x: x[0],
-    "GlobalMaxPool MaxPool MaxPool3D MaxPoolV2 ReduceMax ReduceMin TopK TopKV2": lambda _, x: x[0],
-    "Softmax Hardmax HardSigmoid IsNan IsNaN IsInf IsFinite Any All LogicalAnd LogicalOr LogicalNot": lambda *_: UNIT,
-    "Equal NotEqual Less LessEqual Greater GreaterEqual LessOrEqual GreaterOrEqual And Or Not Xor": lambda *_: UNIT,
-    "ArgMax ArgMin Shape Size ComplexAbs ReduceL1 ReduceL2 ReduceSumSquare": lambda *_: NON_NEGATIVE,
-    "SquaredDifference EuclideanNorm Rsqrt": lambda *_: NON_NEGATIVE,
-    "Sin Cos Sign LpNormalization": lambda *_: Interval(-1, 1),
-    "LogSoftmax": lambda *_: Interval(-inf, 0),
-    "Erfc": lambda *_: Interval(0, 2),
-    "Relu": _rising(lambda x: max(x, 0)),
-    "Relu6": _rising(lambda x: min(max(x, 0), 6)),
-    "Sigmoid": _rising(lambda x: 0.5 + 0.5 * math.tanh(x / 2)),
-    "Tanh": _rising(math.tanh),
-    "Erf": _rising(math.erf),
-    "Atan": _rising(math.atan),
-    "Exp": _rising(lambda x: math.exp(x) if x < 700 else inf),
-    "Softplus": _rising(lambda x: np.logaddexp(0, x)),
-    "Softsign": _rising(lambda x: x / (1 + abs(x)) if math.isfinite(x) else math.copysign(1, x)),
-    "Sqrt": _rising(lambda x: math.sqrt(max(x, 0))),
-    "Log": _rising(lambda x: math.log(x) if x > 0 else -inf),
-    "Floor Ceil Round Rint": lambda _, x: Interval(float(np.floor(x[0].low)), float(np.ceil(x[0].high))),
-    "Pad AveragePool": lambda node, x: _hull(x[0], _setting(node, x, 2, "value", 0)),
-    "Concat Pack": lambda _, x: _hull(*x),
-    "ConcatV2": lambda _, x: _hull(*x[:-1]),
-    "Select SelectV2 Where": lambda _, x: _hull(*x[1:] or [UNBOUNDED]),
-    "Maximum Max": lambda _, x: _each(max, *x),
-    "Minimum Min": lambda _, x: _each(min, *x),
-    "Clip ClipByValue": _clip,
-    "Resize": _resize,
-    "Selu": _selu,
-    "Cast": _cast,
-})  # fmt: skip
-# On integers these can wrap round or truncate.
-_ARITHMETIC = _table({
-    "Add AddV2 AddN BiasAdd Sum": lambda _, x: _each(sum, *x),
-    "Sub": lambda _, x: Interval(x[0].low - x[1].high, x[0].high - x[1].low),
-    "Neg": lambda _, x: Interval(-x[0].high, -x[0].low),
-    "Abs": lambda _, x: _magnitude(x[0]),
-    "Square": lambda _, x: _square(x[0]),
-    "Pow": lambda _, x: _square(x[0]) if x[1] == (2, 2) else UNBOUNDED,
-    "Mul": lambda node, x: _square(x[0]) if node.inputs[0] == node.inputs[1] else _product(*x),
-    "RealDiv Div": lambda _, x: _product(x[0], _reciprocal(x[1])),
-    "Reciprocal": lambda _, x: _reciprocal(x[0]),
-    "ReduceSum Cumsum CumSum": lambda _, x: _product(x[0], NON_NEGATIVE),
-    "Elu LeakyRelu": _leaky,
-})  # fmt: skip
-_TENSORFLOW_NAMES = {"Max": "ReduceMax", "Min": "ReduceMin", "Sum": "ReduceSum"}
+    stated: Interval
+    rounded: Interval
+    # At each end, the size of a value whose own rounding is as large as the gap between the two.
+    scales: tuple[float, ...] = (0.0, 0.0)
 
 
 def _of_array(array: Array | None) -> Interval:
@@ -166,34 +56,107 @@ def _of_dtype(dtype: str) -> Interval:
     return UNIT if dtype == "bool" else UNBOUNDED
 
 
-def _gives_integers(node: Node, integers: set[str]) -> bool:
+def _gives_floats(node: Node, floats: set[str]) -> bool:
+    """Whether its first result is surely a real float. An ONNX graph does not say."""
     if node.dtypes or node.op == "Cast":
-        return not is_float(node.dtypes[0] if node.dtypes else cast_type(node))
-    data = node.inputs[1:2] if node.op == "Where" else node.inputs[:1]
-    return node.op in names("ArgMax ArgMin Shape Size") or not integers.isdisjoint(data)
+        return is_float(node.dtypes[0] if node.dtypes else cast_type(node))
+    if not node.opset or node.op in rules.PREDICATES | rules.COUNTS:
+        return False
+    keeps_type = node.op in rules.CHOICES or node.op in rules.ARITHMETIC or node.op in _LAYERS
+    data = node.inputs if node.op in _ONE_TYPE else node.inputs[:1]
+    return node.op in _ONLY_FLOATS or (keeps_type and not floats.isdisjoint(data))
 
 
-def _result(node: Node, operands: list[Interval], whole: bool) -> Interval:
-    op = _TENSORFLOW_NAMES.get(node.op, node.op) if node.dtypes else node.op
-    if op == "Split" and node.dtypes:  # TensorFlow puts the axis first
-        operands.reverse()
-    rule = _CHOICES.get(op) or (None if whole else _ARITHMETIC.get(op))
-    result = rule(node, operands) if rule and operands else UNBOUNDED
-    return result if result.low <= result.high else UNBOUNDED
+def _results(node: Node) -> tuple[str, ...]:
+    """The outputs that its rule is about."""
+    return node.outputs if node.op in REARRANGEMENTS - {"Dropout", "IdentityN"} else node.outputs[:1]
+
+
+def _kinds(graph: Graph, inputs: Mapping[str, str]) -> tuple[set[str], set[str]]:
+    """The tensors that surely are real floats, and those that surely have elements."""
+    floats = {name for name, dtype in inputs.items() if is_float(dtype)}
+    floats |= {name for name, constant in graph.constants.items() if is_float(constant.dtype)}
+    filled = {"", *inputs, *(name for name, constant in graph.constants.items() if constant.size)}
+    for node in graph.nodes:
+        if _gives_floats(node, floats):
+            floats.update(_results(node))
+        if rules.covered_op(node) in _KEEP_ELEMENTS and filled.issuperset(node.inputs):
+            filled.update(node.outputs)
+    return floats, filled
+
+
+@dataclass(frozen=True)
+class _Pass:
+    """One walk of the graph, in which every kernel that rounds is off by up to the share `error`."""
+
+    floats: set[str]
+    filled: set[str]
+    dtype: str
+    error: float
+
+    def _widened(self, a: Interval, absolute: float = 0.0) -> Interval:
+        if not self.error:
+            return a
+        largest, tiny = _LARGEST[self.dtype], float_format(self.dtype)[1]
+
+        def lowered(bound: float) -> float:
+            bound = min(bound, largest)
+            bound -= abs(bound) * self.error + absolute
+            # Kernels overflow, and flush or coarsely round what is tiny.
+            return -inf if bound < -largest else min(bound, 0.0 if bound >= 0 else -tiny) if bound < tiny else bound
+
+        return Interval(lowered(a.low), -lowered(-a.high) + 0.0)
+
+    def result(self, node: Node, operands: list[Interval]) -> Interval:
+        op, is_real = rules.covered_op(node), node.outputs[0] in self.floats
+        rule = rules.CHOICES.get(op) or (rules.ARITHMETIC.get(op) if is_real else None)
+        if not rule or not operands:
+            return UNBOUNDED
+        rounds = is_real and (op in rules.ARITHMETIC or op == "Cast")
+        if rounds and op != "Pow":  # an optimiser may fold it into the op before, and round in another order
+            operands = [self._widened(operand) for operand in operands]
+        result = rule(node, operands)
+        if not result.low <= result.high:
+            return UNBOUNDED
+        if op in rules.OF_NOTHING and node.inputs[0] not in self.filled:
+            result = rules.hull(result, [rules.OF_NOTHING[op]])
+        return self._widened(result, self.error * (op in rules.CURVES)) if rounds else result
+
+    def ranges(self, graph: Graph, known: Mapping[str, Interval]) -> dict[str, Interval]:
+        ranges = dict(known)
+        for node in graph.nodes:
+            operands = [ranges.get(name, UNBOUNDED) for name in node.inputs]
+            ranges |= dict.fromkeys(node.outputs, UNBOUNDED)
+            if node.op == "IdentityN" and node.dtypes:
+                ranges |= zip(node.outputs, operands)
+            elif node.outputs:
+                ranges |= dict.fromkeys(_results(node), self.result(node, operands))
+        return ranges
+
+
+def _bounds(exact: Interval, rounded: Interval, error: float) -> Bounds:
+    size = max([1.0, *(abs(bound) for bound in exact if math.isfinite(bound))])
+    gaps = [abs(a - b) for a, b in zip(exact, rounded)]
+    slight = [gap <= max(_NEGLIGIBLE, 8 * error) * size for gap in gaps]
+    stated = Interval(*(a if kept else b for a, b, kept in zip(exact, rounded, slight)))
+    return Bounds(stated, rounded, tuple(gap / error if kept else 0.0 for gap, kept in zip(gaps, slight)))
+
+
+def analyse(
+    graph: Graph, inputs: Mapping[str, str], domains: Mapping[str, Interval] | None = None
+) -> dict[str, Bounds]:
+    """The bounds of every tensor. `inputs` gives each input's dtype, and `domains` any range known for it."""
+    known = {name: (domains or {}).get(name) or _of_dtype(dtype) for name, dtype in inputs.items()}
+    known |= {name: _of_array(constant.value) for name, constant in graph.constants.items()}
+    dtype = next((half for half in ("bfloat16", "float16") if half in inputs.values()), narrowest_float(graph))
+    error = _ERROR_STEPS[dtype] * float_format(dtype)[0]
+    floats, filled = _kinds(graph, inputs)
+    exact, rounded = (_Pass(floats, filled, dtype, each).ranges(graph, known) for each in (0.0, error))
+    return {name: _bounds(exact[name] if name in floats else wide, wide, error) for name, wide in rounded.items()}
 
 
 def propagate(
     graph: Graph, inputs: Mapping[str, str], domains: Mapping[str, Interval] | None = None
 ) -> dict[str, Interval]:
-    """The range of every tensor. `inputs` gives each input's dtype, and `domains` any range known for it."""
-    ranges = {name: (domains or {}).get(name) or _of_dtype(dtype) for name, dtype in inputs.items()}
-    ranges |= {name: _of_array(constant.value) for name, constant in graph.constants.items()}
-    integers = {name for name, dtype in inputs.items() if not is_float(dtype)}
-    integers |= {name for name, constant in graph.constants.items() if is_integer(constant.dtype)}
-    for node in graph.nodes:
-        if whole := _gives_integers(node, integers):
-            integers.update(node.outputs)
-        result = _result(node, [ranges.get(name, UNBOUNDED) for name in node.inputs], whole)
-        for index, name in enumerate(node.outputs):
-            ranges[name] = result if index == 0 or node.op in REARRANGEMENTS else UNBOUNDED
-    return ranges
+    """The range of every tensor, up to rounding."""
+    return {name: bounds.stated for name, bounds in analyse(graph, inputs, domains).items()}

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -10,12 +10,16 @@ from xrt.core.cases import Port
 from xrt.core.tensors import STRING, Array, dtype_name, float_format, is_float, real
 from xrt.core.wording import number
 from xrt.graphs.graph import IDENTITIES, REARRANGEMENTS, Graph, Node
+from xrt.graphs.precision import cast_type
 from xrt.judge import intervals
 from xrt.judge.compare import rows_of
-from xrt.judge.intervals import UNBOUNDED, Interval
+from xrt.judge.interval_rules import covered_op
+from xrt.judge.intervals import UNBOUNDED, Bounds, Interval
 
 # onnxruntime's sigmoid and tanh overshoot their range by up to two steps, and later ops add their own.
 SLACK_STEPS = 16
+# Two graphs that compute one bound in different ways get it to within this share.
+_SAME_BOUND = 1e-6
 _UNCHANGING = IDENTITIES | {"Cast"}
 
 
@@ -32,6 +36,16 @@ class Invariant:
     axis: int = -1
     # From --expect, so the source itself can break it.
     expected: bool = False
+    # The size of the values that are rounded on the way to each bound: 1e7 at both ends of `1e7 * sigmoid(x)`.
+    low_scale: float | None = None
+    high_scale: float | None = None
+
+    def scales(self) -> list[float]:
+        """A released run folder has none, and then a derived range's own size stands in."""
+        sizes = [abs(bound) if math.isfinite(bound) else 0.0 for bound in (self.low, self.high)]
+        unknown = 0.0 if self.expected else max(sizes)
+        known = (self.low_scale, self.high_scale)
+        return [max(1.0, size, unknown if scale is None else scale) for size, scale in zip(sizes, known)]
 
     def __str__(self) -> str:
         texts = {"finite": "finite", "sum": "rows sum to 1", "norm": "rows have norm 1"}
@@ -56,21 +70,33 @@ def derive(
     graph: Graph, inputs: Sequence[Port], outputs: Sequence[Port], ranked: Mapping[str, Sequence[int]]
 ) -> list[Invariant]:
     """`ranked` gives the largest operand shape that each argmax or top-k node saw."""
-    ranges = intervals.propagate(graph, {port.name: port.dtype for port in inputs})
+    ranges = intervals.analyse(graph, {port.name: port.dtype for port in inputs})
     found = []
     for port in outputs:
         if port.dtype in (STRING, "bool") or port.dtype.startswith("complex"):
             continue
         node = graph.source_of(port.name, REARRANGEMENTS | _UNCHANGING)
         op, name = (node.op, node.name) if node else ("", None)
-        bounds = ranges.get(port.name, UNBOUNDED)
+        bounds = ranges.get(port.name, Bounds(UNBOUNDED, UNBOUNDED))
         if node and node.name in ranked and not is_float(port.dtype) and _is_index(graph, port.name, node):
-            bounds = Interval(0, ranked[node.name][_ranked_axis(graph, node)] - 1)
-        if bounds != UNBOUNDED:
-            found.append(Invariant(port.name, "range", op, name, float(bounds.low), float(bounds.high)))
+            indices = Interval(0, ranked[node.name][_ranked_axis(graph, node)] - 1)
+            bounds = Bounds(indices, indices)
+        if bounds.stated != UNBOUNDED:
+            (low, high), (below, above) = map(float, bounds.stated), bounds.scales
+            found.append(Invariant(port.name, "range", op, name, low, high, low_scale=below, high_scale=above))
         if is_float(port.dtype):
-            found += [*_row_facts(graph, port.name), Invariant(port.name, "finite")]
+            found += [*_row_facts(graph, port.name, _rank(port)), Invariant(port.name, "finite")]
     return found
+
+
+def _rank(port: Port) -> int | None:
+    return None if port.shape is None else len(port.shape)
+
+
+def scaled(expected: Invariant, derived: Sequence[Invariant]) -> Invariant:
+    """The graph, not the far end of a range from --expect, says how much rounding can add to it."""
+    own = next((each for each in derived if (each.output, each.kind) == (expected.output, "range")), expected)
+    return replace(expected, low_scale=own.low_scale, high_scale=own.high_scale)
 
 
 def _is_index(graph: Graph, tensor: str, ranking: Node) -> bool:
@@ -84,20 +110,30 @@ def _ranked_axis(graph: Graph, node: Node) -> int:
     return int(graph.scalar(node.inputs[1]) or 0) if len(node.inputs) > 1 else int(node.attrs.get("axis", 0))
 
 
-def _row_facts(graph: Graph, output: str) -> list[Invariant]:
+def _softmax_axis(node: Node, rank: int | None) -> int | None:
+    """The axis along which it sums to 1. Before opset 13 it sums over all the axes from its own on."""
+    if not covered_op(node):
+        return None
+    flattens = 0 < node.opset < 13
+    axis = int(node.attrs.get("axis", 1 if flattens else -1))
+    return axis if not flattens or axis == -1 or axis + 1 == rank else None
+
+
+def _row_facts(graph: Graph, output: str, rank: int | None) -> list[Invariant]:
     """Patterns are matched loosely, because a fact is held only on the rows where the reference has it."""
     node = graph.source_of(output, _UNCHANGING | {"Reshape"})
     if node is None:
         return []
-    if node.op in ("Softmax", "LpNormalization"):
-        kind = "sum" if node.op == "Softmax" else "norm"
-        return [Invariant(output, kind, node.op, node.name, axis=int(node.attrs.get("axis", -1)))]
+    if node.op == "Softmax" and (axis := _softmax_axis(node, rank)) is not None:
+        return [Invariant(output, "sum", node.op, node.name, axis=axis)]
+    if node.op == "LpNormalization" and node.attrs.get("p", 2) == 2:
+        return [Invariant(output, "norm", node.op, node.name, axis=int(node.attrs.get("axis", -1)))]
     divides = node.op in ("Mul", "RealDiv", "Div") and len(node.inputs) == 2
     for data, divisor in (node.inputs, node.inputs[::-1]) if divides else ():
         if total := _total_of(graph, data, divisor):
-            axis = graph.scalar(total.inputs[1]) if len(total.inputs) > 1 else None
+            summed = graph.scalar(total.inputs[1]) if len(total.inputs) > 1 else None
             kind = "sum" if total.inputs[0] == data and "Sum" in total.op else "norm"
-            return [Invariant(output, kind, node.op, node.name, axis=-1 if axis is None else int(axis))]
+            return [Invariant(output, kind, node.op, node.name, axis=-1 if summed is None else int(summed))]
     return []
 
 
@@ -114,9 +150,10 @@ def _broken(invariant: Invariant, array: Array, epsilon: float) -> tuple[Array, 
         if invariant.kind == "finite":
             return values, np.where(np.isfinite(values), 0.0, 1.0)
         if invariant.kind == "range":
-            scale = max([1.0] + [abs(bound) for bound in (invariant.low, invariant.high) if math.isfinite(bound)])
-            excess = np.maximum(invariant.low - values, values - invariant.high) - SLACK_STEPS * epsilon * scale
-            return values, np.nan_to_num(excess, nan=1.0 if invariant.expected else 0.0)
+            below, above = (SLACK_STEPS * epsilon * scale for scale in invariant.scales())
+            # An infinite value at an open end gives NaN on that side, and only the other side counts.
+            excess = np.fmax(invariant.low - values - below, values - invariant.high - above)
+            return values, np.where(np.isnan(values), float(invariant.expected), np.nan_to_num(excess))
         if not -values.ndim <= invariant.axis < values.ndim:
             return None
         totals = values.sum(invariant.axis) if invariant.kind == "sum" else np.linalg.norm(values, axis=invariant.axis)
@@ -124,15 +161,17 @@ def _broken(invariant: Invariant, array: Array, epsilon: float) -> tuple[Array, 
         return totals, np.nan_to_num(np.abs(totals - 1) - slack, nan=0.0)
 
 
-def violation(invariant: Invariant, array: Array, reference: Array, coarsest: str = "float32") -> Violation | None:
-    """The worst breach in `array`. `coarsest` is the narrowest float type that computed it."""
+def violation(
+    invariant: Invariant, array: Array, reference: Array | None, coarsest: str = "float32"
+) -> Violation | None:
+    """The worst breach in `array` that `reference` does not share. `coarsest` is the narrowest type it met."""
     if not isinstance(array, np.ndarray) or dtype_name(array) == STRING or not array.size:
         return None
     epsilon = max(float_format(dtype)[0] for dtype in (coarsest, "float32")) if is_float(dtype_name(array)) else 0.0
     if (found := _broken(invariant, array, epsilon)) is None:
         return None
     values, excess = found
-    if not invariant.expected and (own := _broken(invariant, reference, epsilon)) is not None:
+    if reference is not None and not invariant.expected and (own := _broken(invariant, reference, epsilon)) is not None:
         if own[1].shape == excess.shape:
             excess = np.where(own[1] > 0, 0.0, excess)
         elif (own[1] > 0).any():
@@ -143,11 +182,18 @@ def violation(invariant: Invariant, array: Array, reference: Array, coarsest: st
     return Violation(float(np.ravel(values)[excess.argmax()]), rows_of(excess > 0))
 
 
-def is_proved(invariant: Invariant, graph: Graph, output: str, ranges: Mapping[str, Interval]) -> bool:
-    """Whether the ONNX graph itself guarantees the invariant for every input, barring NaN."""
+def is_proved(invariant: Invariant, graph: Graph, output: Port, ranges: Mapping[str, Interval]) -> bool:
+    """Whether the ONNX graph itself guarantees the invariant for every input, barring NaN.
+
+    No norm is ever proved, as a row of zeros has none.
+    """
     if invariant.kind == "range":
-        slack = 1e-6 * max([1.0] + [abs(b) for b in (invariant.low, invariant.high) if math.isfinite(b)])
-        return ranges.get(output, UNBOUNDED).within(Interval(invariant.low, invariant.high), slack)
-    node = graph.source_of(output, _UNCHANGING)
-    promised = {"sum": "Softmax", "norm": "LpNormalization"}.get(invariant.kind)
-    return node is not None and node.op == promised and node.attrs.get("axis", -1) == invariant.axis
+        low, high = invariant.low, invariant.high
+        allowed = Interval(low - _SAME_BOUND * abs(low), high + _SAME_BOUND * abs(high))
+        return ranges.get(output.name, UNBOUNDED).within(allowed)
+    node, rank = graph.producer.get(output.name), _rank(output)
+    while node and covered_op(node) and (node.op == "Identity" or cast_type(node) in ("float32", "float64")):
+        node = graph.producer.get(node.inputs[0])
+    if invariant.kind != "sum" or not node or node.op != "Softmax" or (axis := _softmax_axis(node, rank)) is None:
+        return False
+    return axis == invariant.axis or abs(axis - invariant.axis) == rank

@@ -82,7 +82,7 @@ def _climb(
 
 def _unproved(standard: Standard, paired: Paired) -> list[list[Invariant]]:
     """Each range's open bounds. One at a time, or values that rest on one would hide all progress towards the other."""
-    floats = {k.source.name: k.onnx.name for k in paired.outputs.links if is_float(k.source.dtype)}
+    floats = {k.source.name: k.onnx for k in paired.outputs.links if is_float(k.source.dtype)}
     ranges = onnx_ranges(standard, paired)
     derived = [i for i in standard.invariants if i.kind == "range" and not i.expected and i.output in floats]
     sides = [(dataclasses.replace(i, low=-np.inf), dataclasses.replace(i, high=np.inf)) for i in derived]

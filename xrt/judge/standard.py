@@ -11,7 +11,7 @@ from xrt.core.cases import Case
 from xrt.core.tensors import Array
 from xrt.formats.onnx.exporting import Export
 from xrt.formats.paired import Paired
-from xrt.judge.invariants import Invariant, derive
+from xrt.judge.invariants import Invariant, derive, scaled
 from xrt.judge.oracle import Oracle
 from xrt.judge.trials import Trial
 from xrt.judge.weights import WeightReport
@@ -48,7 +48,7 @@ class Standard:
         """With those that the source's graph gives, beside any that the user expects."""
         source = self.source
         derived = derive(source.graph, source.inputs, source.outputs, self.work.coverage.ranked)
-        return dataclasses.replace(self, invariants=[*self.invariants, *derived])
+        return dataclasses.replace(self, invariants=[*(scaled(each, derived) for each in self.invariants), *derived])
 
     def without(self, random: Collection[str]) -> Standard:
         """With these outputs left out of every comparison."""

@@ -145,7 +145,7 @@ def _of_cases(model: ModelSummary) -> Iterator[tuple[str, str]]:
     if model.verdict is not Verdict.FAIL:
         if model.coverage:
             yield "coverage", model.coverage.text
-        held = [f"{i.output} {i.text} ({i.standing})" for i in model.invariants if i.text != "finite"]
+        held = [f"{i.output} {i.text} ({i.status})" for i in model.invariants if i.text != "finite"]
         if held or model.properties:
             yield "holds", "; ".join([*held[:3], *model.properties])
 
