@@ -77,9 +77,13 @@ def test_a_range_that_the_file_does_not_guarantee_is_searched(check, tmp_path):
     signature = "g (float[N,4] x) => (float[N,4] y) "
     weights = {"k": np.float32(1e-7), "low": np.float32(-1), "high": np.float32(1)}
     source = saved_onnx(
-        tmp_path / "a.onnx", signature + "{ a = Abs(x)\n s = Mul(a, k)\n y = Clip(s, low, high) }", **weights
+        tmp_path / "a.onnx",
+        signature + "{ d = Add(x, x)\n a = Abs(d)\n s = Mul(a, k)\n y = Clip(s, low, high) }",
+        **weights,
     )
-    other = onnx.load(saved_onnx(tmp_path / "b.onnx", signature + "{ a = Abs(x)\n y = Mul(a, k) }", k=weights["k"]))
+    other = onnx.load(
+        saved_onnx(tmp_path / "b.onnx", signature + "{ d = Add(x, x)\n a = Abs(d)\n y = Mul(a, k) }", k=weights["k"])
+    )
 
     report = caught_by_outputs(check, source, other, tmp_path)
 

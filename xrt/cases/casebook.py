@@ -5,8 +5,9 @@ from __future__ import annotations
 import dataclasses
 import itertools
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from typing import Any
 
 import numpy as np
 
@@ -17,14 +18,14 @@ from xrt.cases.generate import Generator, Sizes, Style
 from xrt.cases.twins import Twin
 from xrt.core.cases import Case, shape_text
 from xrt.core.errors import Stopped
-from xrt.core.tensors import Array, dtype_name, is_float, is_inexact
+from xrt.core.tensors import Array, Tensors, dtype_name, is_float, is_inexact
 from xrt.core.wording import gist
 from xrt.sources.subject import Subject
+from xrt.workers.observe import STEP_WORK
 from xrt.workers.stepping import Stepper
 
-# Work is counted, not timed, so that the same model always gets the same cases. The unit is one multiply-add;
-# touching an element, judging an output element and starting an op cost about this many.
-ELEMENT_WORK, OUTPUT_WORK, STEP_WORK = 40, 4000, 300_000
+# Judging an output element costs about this many multiply-adds.
+OUTPUT_WORK = 4000
 STATE_CALLS = 3
 # A guessed input can send a loop round for ever. It is given up on long before --timeout.
 GUESS_SECONDS = 60.0
@@ -58,24 +59,34 @@ class Casebook:
         self.reference, self._steps = source.reference(), source.steps()
         self.calls = STATE_CALLS if source.states or source.session.options.state else 1
         self.numbers = itertools.count(first_number)
-        self.row_work = self.fixed_work = 0.0
+        self.row_work = self.fixed_work = self.spent = 0.0
         # Above 1 where the first axis is no batch but, say, a signal that must be long enough.
         self.least_batch = 1
 
     def close(self) -> None:
         self._steps.close()
 
-    def survey(self, case: Case) -> None:
+    def look(self, feeds: Tensors) -> dict[str, Any] | None:
+        """What each op sees on these inputs, if the source can be stepped through."""
         try:
-            survey = self._steps.ask(Stepper.survey, case.feeds, [port.name for port in self._source.outputs])
+            return self._steps.ask(Stepper.survey, feeds, [port.name for port in self._source.outputs])
         except Stopped:
-            return  # coverage is then lower than the truth, which is safe
+            return None
+
+    def tensors(self, feeds: Tensors, names: Sequence[str]) -> dict[str, Array]:
+        return self._steps.once(feeds, names)
+
+    def survey(self, case: Case) -> None:
+        if survey := self.look(case.feeds):  # without one, coverage is lower than the truth, which is safe
+            self.record(case, survey)
+
+    def record(self, case: Case, survey: Mapping[str, Any]) -> None:
         self.work.coverage.add(survey)
         rows = max([array.shape[0] for array in case.feeds.values() if array.ndim] + [1]) if self._batched() else 1
         compared = sum(np.size(output) for output in survey["outputs"].values())
-        work = survey["work"] + ELEMENT_WORK * survey["elements"] + OUTPUT_WORK * compared
-        self.row_work = work * self.calls / rows
-        self.fixed_work = STEP_WORK * survey["steps"] * self.calls
+        self.row_work = (sum(survey["work"].values()) + OUTPUT_WORK * compared) * self.calls / rows
+        self.fixed_work = STEP_WORK * sum(survey["steps"].values()) * self.calls
+        self.spent += self.fixed_work + rows * self.row_work
 
     def _batched(self) -> bool:
         return any(port.shape is None or port.shape[:1] == (None,) for port in self._source.inputs)
@@ -104,9 +115,10 @@ class Casebook:
             self.survey(case)
         return case
 
-    def add(self, case: Case) -> Case | None:
+    def answer(self, case: Case) -> dict[str, Array] | None:
+        """The reference's outputs, unless it rejects the case."""
         try:
-            outputs = self._source.run_case(self.reference, case, GUESS_SECONDS)
+            return self._source.run_case(self.reference, case, GUESS_SECONDS)
         except Stopped as stop:
             self.work.cut_short |= stop.blameless
             if stop.status == "timeout" and (
@@ -114,6 +126,10 @@ class Casebook:
             ):
                 raise
             self.work.rejection = "timeout" if stop.status == "timeout" else self.work.rejection or gist(stop.message)
+            return None
+
+    def add(self, case: Case) -> Case | None:
+        if (outputs := self.answer(case)) is None:
             return None
         if self._left_the_domain(case, float_outputs(outputs)):
             case = dataclasses.replace(case, extreme=True)

@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 
 from xrt.cases.domains import COMPARISONS, table_rows
+from xrt.cases.landmarks import constant
 from xrt.core.report import CoverageSummary
 from xrt.core.tensors import Array
 from xrt.graphs.graph import Graph, Node
@@ -19,6 +20,8 @@ from xrt.graphs.layers import Layers, is_product, scopes, weight_of
 _KINKED_AT_ZERO = ("Relu", "Relu6", "LeakyRelu", "Elu", "Selu", "Celu", "PRelu")
 # A bound this small only guards a division or a log, and no ordinary input reaches it.
 _GUARD = 1e-5
+# The usual scales reach nearer bounds than the first, and one past the second only keeps a value finite.
+_FAR, _FARTHEST = 1e3, 1e12
 _NAMED = 4
 
 
@@ -73,6 +76,15 @@ class Coverage:
             elif node.op in COMPARISONS and node.name in self.truths and not self._guards_an_index(node):
                 yield node, "false", self.truths[node.name][0]
                 yield node, "true", self.truths[node.name][1]
+
+    def far_clamps(self) -> list[float]:
+        """The size of each large bound that no case has passed."""
+        found = []
+        for name, (low, high) in self.gates.items():
+            operands = node.inputs if (node := self.graph.by_name.get(name)) else ()
+            bounds = [b for each in operands if (value := constant(self.graph, each)) is not None for b in value[:1]]
+            found += [abs(b) for b in bounds if _FAR <= abs(b) <= _FARTHEST and not low.min() < b < high.max()]
+        return found
 
     def _guards_an_index(self, node: Node) -> bool:
         """Keras wraps negative ids round, and valid ids never take that side."""

@@ -13,16 +13,16 @@ from xrt.core.cases import Port
 from xrt.core.tensors import STRING, Array, as_strings, is_float, is_integer
 from xrt.graphs.graph import REARRANGEMENTS, RESHAPES, SHAPE_READERS, Graph, Node, names
 
-_JOINS = names("Concat ConcatV2 Pack Pad PadV2 Floor Round Ceil Rint Minimum Maximum ClipByValue Clip Abs")
-_CHOICES = names("Select SelectV2 Where")
-_GATHERS = names("Gather GatherV2")
+JOINS = names("Concat ConcatV2 Pack Pad PadV2 Floor Round Ceil Rint Minimum Maximum ClipByValue Clip Abs")
+CHOICES = names("Select SelectV2 Where")
+GATHERS = names("Gather GatherV2")
 COMPARISONS = names("Equal NotEqual Greater GreaterEqual Less LessEqual GreaterOrEqual LessOrEqual")
 _DIVISIONS = names("RealDiv Div FloorDiv FloorMod Mod TruncateDiv TruncateMod")
 _POSITIVE = names("Log Sqrt Rsqrt Log1p Lgamma")
 # The operand of each op that is a size or a count, where a large or negative value means nothing.
-_SIZE_OPERANDS = {"Reshape": 1, "Fill": 0, "Range": 1, "Tile": 1, "TopK": 1, "TopKV2": 1, "BroadcastTo": 1, "Expand": 1}
-_SIZE_OPERANDS |= dict.fromkeys(names("ResizeBilinear ResizeBicubic ResizeArea ResizeNearestNeighbor Pad PadV2"), 1)
-_SIZE_OPERANDS |= {"Loop": 0, "ConstantOfShape": 0, "Slice": 2, "StridedSlice": 2, "NonMaxSuppressionV3": 2}
+SIZE_OPERANDS = {"Reshape": 1, "Fill": 0, "Range": 1, "Tile": 1, "TopK": 1, "TopKV2": 1, "BroadcastTo": 1, "Expand": 1}
+SIZE_OPERANDS |= dict.fromkeys(names("ResizeBilinear ResizeBicubic ResizeArea ResizeNearestNeighbor Pad PadV2"), 1)
+SIZE_OPERANDS |= {"Loop": 0, "ConstantOfShape": 0, "Slice": 2, "StridedSlice": 2, "NonMaxSuppressionV3": 2}
 _LENGTH_OPERANDS = {"ReverseSequence": 1, "LSTM": 4, "GRU": 4, "RNN": 4}
 SMALL_COUNT = 6
 _KEPT_TEXTS = 64
@@ -50,6 +50,10 @@ class Domain:
     @property
     def known(self) -> bool:
         return self.kind != "any"
+
+    @property
+    def is_given(self) -> bool:
+        return self.origin in ("--range", "your data")
 
     def __str__(self) -> str:
         span = f"{self.low:.6g}..{self.high:.6g}"
@@ -114,7 +118,7 @@ def _passes(use: _Use) -> tuple[float, float] | None:
     """The scale and offset after a node that hands the input's values on."""
     op, other = use.node.op, use.other()
     data_slot = int(op == "Split" and bool(use.node.dtypes))
-    moves = op in _JOINS or (op in REARRANGEMENTS and use.slot == data_slot) or (op in _CHOICES and use.slot)
+    moves = op in JOINS or (op in REARRANGEMENTS and use.slot == data_slot) or (op in CHOICES and use.slot)
     if moves or (op == "Cast" and not _casts_to_bool(use.node)):
         return use.scale, use.offset
     if other is None or not math.isfinite(other):
@@ -151,7 +155,7 @@ def _ids(port: Port, uses: Sequence[_Use], shapes: Mapping[str, Sequence[int | N
     ranges, whole = [], True
     for use in uses:
         rows: float | None = None
-        if use.node.op in _GATHERS and use.slot == 1:
+        if use.node.op in GATHERS and use.slot == 1:
             rows = table_rows(use.graph, use.node, shapes)
         elif use.node.op == "OneHot" and use.slot == 0:
             rows = use.graph.scalar(use.node.inputs[1])
@@ -242,7 +246,7 @@ def _counts(port: Port, uses: Sequence[_Use]) -> Domain | None:
         return Domain("length", 1, whole=True)
     if port.dtype == "uint8":
         return Domain("range", 0, 255, whole=True, origin="its type")
-    sizes = any(_SIZE_OPERANDS.get(use.node.op) == use.slot or "While" in use.node.op for use in uses)
+    sizes = any(SIZE_OPERANDS.get(use.node.op) == use.slot or "While" in use.node.op for use in uses)
     return Domain("range", 1, SMALL_COUNT, whole=True, origin="it is a size or a count") if sizes else None
 
 

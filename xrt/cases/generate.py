@@ -37,6 +37,8 @@ class Style:
     special: str | None = None
     # Ids have no scale. Instead, each row may be held to this many different ones.
     distinct: int | None = None
+    # The first row has no padding, so that its last position counts.
+    filled: bool = False
 
     @property
     def stretched(self) -> bool:
@@ -103,7 +105,7 @@ class Generator:
 
     def __init__(self, ports: Sequence[Port], domains: Mapping[str, Domain], seed: int) -> None:
         self._ports, self._domains = ports, domains
-        self._rng = np.random.default_rng(seed)
+        self.rng = np.random.default_rng(seed)
         self._unused: dict[str, Array] = {}
         # The centre and spread of inputs that the model normalises, for the `framed` styles.
         self.frames: dict[str, tuple[Array, Array]] = {}
@@ -130,14 +132,16 @@ class Generator:
     def _padding(self, shape: tuple[int, ...], style: Style) -> Array:
         """Rows padded on the right, on the left, with holes, and not at all. Each keeps at least one position."""
         if len(shape) < 2 or shape[-1] == 1:
-            keep = self._rng.random(shape) < 0.6
+            keep = self.rng.random(shape) < 0.6
             return keep if keep.size < 2 or keep.any() else ~keep
         rows, length = math.prod(shape[:-1]), shape[-1]
-        kept = self._rng.integers(max(1, length // 4), length, (rows, 1))
+        kept = self.rng.integers(max(1, length // 4), length, (rows, 1))
         right = np.arange(length) < kept
-        holes = self._rng.permuted(right, axis=1)
+        holes = self.rng.permuted(right, axis=1)
         patterns = np.stack([right, right[:, ::-1], holes, np.ones_like(right)])
         choice = np.arange(rows) % 4 if style.padded else np.zeros(rows, int)
+        if style.filled:
+            choice = (np.arange(rows) + 3) % 4
         return patterns[choice if rows > 1 or not style.whole else choice + 1, np.arange(rows)].reshape(shape)
 
     def _values(self, port: Port, domain: Domain, shape: tuple[int, ...], style: Style, steps: int) -> Array:
@@ -147,7 +151,9 @@ class Generator:
         if domain.kind == "words":
             return self._words(port, domain, shape)
         if domain.kind == "length":
-            return self._rng.integers(1, steps + 1, shape)
+            lengths = np.asarray(self.rng.integers(1, steps + 1, shape))
+            lengths.flat[: int(style.filled)] = steps
+            return lengths
         if domain.kind == "index":
             return self._ids(port.name, domain, shape, style.distinct)
         if port.dtype.startswith("complex"):
@@ -162,10 +168,10 @@ class Generator:
     def _integers(self, port: Port, domain: Domain, shape: tuple[int, ...], style: Style) -> Array:
         top = min(max(10, int(10 * style.scale)), np.iinfo(port.dtype).max)
         signed = domain.low < 0 and not style.uniform and not domain.positive
-        return self._rng.integers(-top if signed else int(domain.positive), top + 1, shape)
+        return self.rng.integers(-top if signed else int(domain.positive), top + 1, shape)
 
     def _floats(self, shape: tuple[int, ...], style: Style) -> Array:
-        values = (self._rng.random if style.uniform else self._rng.standard_normal)(shape, np.float32)
+        values = (self.rng.random if style.uniform else self.rng.standard_normal)(shape, np.float32)
         if (smooth := self._smooth(shape)) is not None:
             values = 0.35 * values + 0.65 * smooth if style.uniform else 0.7 * values + 2.4 * (smooth - 0.5)
         values = values * style.scale
@@ -176,9 +182,9 @@ class Generator:
         if len(shape) < 4 or sum(size >= 16 for size in shape[1:]) < 2:
             return None
         sides = [axis > 0 and size >= 16 for axis, size in enumerate(shape)]
-        coarse = self._rng.random([self._rng.integers(2, 8) if side else size for side, size in zip(sides, shape)])
+        coarse = self.rng.random([self.rng.integers(2, 8) if side else size for side, size in zip(sides, shape)])
         # Each image and channel gets its own brightness, which is what survives a global average.
-        coarse **= np.exp(self._rng.uniform(-1, 1, np.where(sides, 1, shape)))
+        coarse **= np.exp(self.rng.uniform(-1, 1, np.where(sides, 1, shape)))
         picks = [np.arange(size) * have // size for size, have in zip(shape, coarse.shape)]
         return np.asarray(coarse[np.ix_(*picks)], np.float32)
 
@@ -207,8 +213,8 @@ class Generator:
         choices = {"zeros": [0.0, -0.0, tiny, -tiny], "non-finite": [np.nan, np.inf, -np.inf]}.get(style.special or "")
         if choices is None or not np.size(values):
             return values
-        chosen = self._rng.random(np.shape(values)) < (0.5 if style.special == "zeros" else 0.1)
-        values = np.where(chosen, self._rng.choice(choices, np.shape(values)), values)
+        chosen = self.rng.random(np.shape(values)) < (0.5 if style.special == "zeros" else 0.1)
+        values = np.where(chosen, self.rng.choice(choices, np.shape(values)), values)
         values.flat[0] = choices[0]
         return values
 
@@ -216,21 +222,21 @@ class Generator:
         if len(shape) > 1 and distinct and shape[-1] > distinct:
             # Each row from a few ids of its own. Evenly spread ones all average alike, and a max hides the low ones.
             own = self._ids(name, domain, (*shape[:-1], distinct))
-            return np.take_along_axis(own, self._rng.integers(distinct, size=shape), -1)
+            return np.take_along_axis(own, self.rng.integers(distinct, size=shape), -1)
         low, high, count = int(max(domain.low, -(2**31))), int(min(domain.high, 2**31 - 1)), math.prod(shape)
         if high - low > 2**24:
-            return self._rng.integers(low, high + 1, shape)
+            return self.rng.integers(low, high + 1, shape)
         unused = self._unused.get(name)
         if unused is None:  # the ends first: that is where a table is cut short
-            unused = np.concatenate([[high, low], self._rng.permutation(np.arange(low + 1, high))])
+            unused = np.concatenate([[high, low], self.rng.permutation(np.arange(low + 1, high))])
         if unused.size < count:
-            unused = np.concatenate([unused, self._rng.integers(low, high + 1, count - unused.size)])
+            unused = np.concatenate([unused, self.rng.integers(low, high + 1, count - unused.size)])
         self._unused[name] = unused[count:]
         return unused[:count].reshape(shape)
 
     def aim_ids(self, name: str, ids: Array) -> None:
         """Make the next draws of `name` start with these ids."""
-        self._unused[name] = self._rng.permutation(ids)
+        self._unused[name] = self.rng.permutation(ids)
 
     def _words(self, port: Port, domain: Domain, shape: tuple[int, ...]) -> Array:
         known = domain.values if domain.values is not None else as_strings(_PLAIN_WORDS)
@@ -238,9 +244,9 @@ class Generator:
         strange = as_strings([f"unseen{i}" for i in extra]) if port.dtype == STRING else known.max() + 1 + extra
         pool = np.concatenate([known, strange])
         if not domain.sentences:
-            return pool[self._rng.integers(pool.size, size=shape)] if shape else pool[:1].reshape(())
+            return pool[self.rng.integers(pool.size, size=shape)] if shape else pool[:1].reshape(())
         texts = [
-            b" ".join(pool[self._rng.integers(pool.size, size=self._rng.integers(2, 12))])
+            b" ".join(pool[self.rng.integers(pool.size, size=self.rng.integers(2, 12))])
             for _ in range(math.prod(shape))
         ]
         return as_strings(texts).reshape(shape)

@@ -9,13 +9,17 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 
-from xrt.cases import domains, generate
+from xrt.cases import domains, generate, production
 from xrt.cases.casebook import GUESS_SECONDS, Casebook, Casework, float_outputs
 from xrt.cases.coverage import Coverage
 from xrt.cases.domains import Domain
+from xrt.cases.extras import Extras
 from xrt.cases.frames import find_frame
 from xrt.cases.generate import NORMAL, PIXELS, SMALL, UNIT, WIDE, Generator, Sizes, Style
+from xrt.cases.growth import elements
+from xrt.cases.production import Counterpart
 from xrt.cases.spread import is_faint
+from xrt.cases.start import find_start
 from xrt.cases.twins import MASKS, REPEATS, ROWS, Twin
 from xrt.core.cases import Case, require_port
 from xrt.core.errors import Stopped, UsageError
@@ -28,12 +32,13 @@ from xrt.sources.subject import Subject
 # In the work units of `casework`: a fraction of a second of one runtime.
 BUDGET = 4e9
 THOROUGH_FACTOR = 8
+# Cases aimed at special values and sizes may cost this share of the budget, or of the other cases if that is more.
+# A file from elsewhere gets more, as it may come from another version of the model.
+EXTRA_SHARE, FOREIGN_EXTRA_SHARE = 0.12, 1.0
 MIN_ROWS, MAX_ROWS = 6, 160
 MAX_STATIC_CASES = 12
 # Cases aimed at table rows may cost this many budgets, in at most this many cases of this many rows.
 AIMED_BUDGETS, MAX_AIMED_CASES, MAX_AIMED_ROWS = 8, 48, 4096
-# First sizes to try for the leading axis, and for each the most elements a row may have.
-_LEADING = ((1, UNIT, math.inf), (16, UNIT, math.inf), (1, PIXELS, math.inf), (256, UNIT, 4096), (16000, UNIT, 4))
 _SCALES_UP = (Style("normal x 64", 64), Style("normal x 4096", 4096))
 _STIRRING = (PIXELS, WIDE, SMALL, PIXELS, UNIT, PIXELS)
 _FRAMED = (Style("its own scale", padded=True, special="framed"), Style("its own scale x 3", 3, special="framed"))
@@ -88,7 +93,7 @@ class Planner:
             self.work.domains[port.name] = found
         self._book = Casebook(source, self.work, len(self._given.cases) + 1)
 
-    def run(self, pinned: Sizes) -> Casework:
+    def run(self, pinned: Sizes, file: Counterpart | None = None) -> Casework:
         """`pinned` are sizes that the ONNX file has fixed. Raises `Stopped` if the source cannot run at all."""
         self._book.reference.load()
         for case in self._given.cases:
@@ -96,7 +101,7 @@ class Planner:
         given = {name: tuple(array.shape) for name, array in self._fixed.items()}
         pinned = {**pinned, **given, **self.shapes}
         if not self._options.only_inputs and len(self._fixed) < len(self._source.inputs):
-            self._add_generated(pinned)
+            self._add_generated(pinned, file)
         elif not self.work.reference:
             self._add_given(Case("--value", (self._fixed,) * self._book.calls, given=True))
         self._add_companions()
@@ -127,21 +132,10 @@ class Planner:
             candidates = [own, *(sizes for sizes in candidates if sizes != own)]
         return candidates
 
-    def _first_workable(self, pinned: Sizes) -> tuple[Sizes, list[Sizes], Case] | None:
-        candidates = self._candidate_sizes(pinned)
-        for least, style, most in _LEADING:
-            self._book.least_batch = least
-            for index, sizes in enumerate(candidates):
-                small = all(_row_size(shape) <= most for shape in sizes.values())
-                if small and (first := self._book.draw(sizes, 1, style)):
-                    return sizes, candidates[index + 1 :], first
-        return None
-
-    def _add_generated(self, pinned: Sizes) -> None:
-        if (found := self._first_workable(pinned)) is None:
+    def _add_generated(self, pinned: Sizes, file: Counterpart | None) -> None:
+        if (start := find_start(self._book, self._source.graph, self._candidate_sizes(pinned))) is None:
             return
-        sizes, others, first = found
-        self._book.survey(first)
+        sizes, others, first = start.sizes, start.others, start.case
         budget = BUDGET * (THOROUGH_FACTOR if self._options.thorough else 1)
         rows = int(min(max(budget / max(self._book.row_work, 1), MIN_ROWS), MAX_ROWS))
         batched = any(shape[:1] == (None,) for shape in sizes.values())
@@ -152,10 +146,14 @@ class Planner:
         if any(case.extreme for case in self.work.cases) or any(d.positive for d in self.work.domains.values()):
             for style in _POSITIVE:
                 self._book.draw(sizes, max(2, rows // 6), style)
-        self._add_other_sizes(sizes, others, roomy)
+        self._add_another_size(sizes, others, roomy)
         self._aim_at_thresholds(sizes, max(1, rows // 6))
         self._aim_at_rows(sizes, batched, budget)
         self._aim_at_signal(sizes, batched)
+        if start.survey:
+            share = FOREIGN_EXTRA_SHARE if file else EXTRA_SHARE
+            extras = Extras(self._source.graph, self._book, sizes, start.survey, share * max(budget, self._book.spent))
+            production.add_cases(extras, self._source.graph, self._source.inputs, pinned, file)
         if self._options.thorough:
             self._add_extremes(sizes, others, max(2, rows // 8))
         else:
@@ -223,13 +221,12 @@ class Planner:
             if variant := self._book.add(Case(label, (feeds,), extreme=first.extreme)):
                 self.work.twins.append(Twin(MASKS, first, variant, keep))
 
-    def _add_other_sizes(self, sizes: Sizes, others: Sequence[Sizes], roomy: bool) -> None:
-        wanted = 2 if roomy else 1
-        limit = 4 * sum(map(_row_size, sizes.values()))
+    def _add_another_size(self, sizes: Sizes, others: Sequence[Sizes], roomy: bool) -> None:
+        limit = 4 * elements(sizes)
         for other in others:
-            if wanted and (roomy or sum(map(_row_size, other.values())) <= limit):
-                if max(size or 0 for shape in other.values() for size in (*shape, 0)) <= max(256, limit):
-                    wanted -= self._book.draw(other, 2, NORMAL) is not None
+            longest = max(size or 0 for shape in other.values() for size in (*shape, 0))
+            if (roomy or elements(other) <= limit) and longest <= max(256, limit) and self._book.draw(other, 2, NORMAL):
+                return
 
     def _aim_at_thresholds(self, sizes: Sizes, batch: int) -> None:
         """With no known domain, scaling the inputs until each clamp is reached is ordinary."""
@@ -269,7 +266,7 @@ class Planner:
                 return
             before, need = unread, 1
             for name, domain in ids.items():
-                need = max(need, math.ceil(self._aim(name, domain, unread) / _row_size(sizes[name])))
+                need = max(need, math.ceil(self._aim(name, domain, unread) / elements({name: sizes[name]})))
             affordable = int((AIMED_BUDGETS * budget - spent - self._book.fixed_work) / max(self._book.row_work, 1))
             batch = min(need, affordable, MAX_AIMED_ROWS) if batched else min(1, affordable)
             # A sliver of a large table is not worth a costly model's time; the weights are compared instead.
@@ -294,14 +291,7 @@ class Planner:
                 or (known and style.special != "constant")
             )
             self._book.draw(sizes, batch, style, extreme)
-        odd = [
-            {
-                name: tuple(s if s == o else max(1, (s or 1) // 2) | 1 for s, o in zip(sizes[name], other[name]))
-                for name in sizes
-            }
-            for other in others[:1]
-        ]
-        for other in [*odd, *others[-4:-2]]:
+        for other in others[-4:-2]:
             self._book.draw(other, 5, NORMAL)
         self._climb(sizes, batch)
 
@@ -329,10 +319,6 @@ class Planner:
             case = Case("companion", (feeds,) * self._book.calls)
             with contextlib.suppress(Stopped):
                 self.work.companions.append(self._source.run_case(self._book.reference, case, GUESS_SECONDS))
-
-
-def _row_size(shape: Sequence[int | None]) -> int:
-    return math.prod(size or 1 for size in shape)
 
 
 def _picks_rows(domain: Domain) -> bool:

@@ -10,6 +10,7 @@ from pathlib import Path
 from xrt.cases.casebook import Casework
 from xrt.cases.coverage import Coverage
 from xrt.cases.planner import Planner
+from xrt.cases.production import Counterpart
 from xrt.commands import steps
 from xrt.commands.replay import record
 from xrt.commands.summary import Result
@@ -148,12 +149,19 @@ def _without_reference(
     return None
 
 
+def _counterpart(paired: Paired | None) -> Counterpart | None:
+    if not (paired and paired.source.session.options.onnx):
+        return None
+    names = {link.source.name: link.onnx.name for link in paired.inputs.links}
+    return Counterpart(paired.file.graph, names, converted=paired.unit is not None)
+
+
 def _choose_cases(planner: Planner, source: Subject, paired: Paired | None, roster: Roster) -> tuple[Casework, Notes]:
     source.session.progress.begin("running the reference")
     # The ONNX runtimes are idle while TensorFlow works through the cases.
     idle = roster.onnx_on_cpu if isinstance(source, TfModel) and paired and paired.runnable else []
     with loading_meanwhile(paired.file if paired else source, idle):
-        work = planner.run(paired.pinned_sizes() if paired else {})
+        work = planner.run(paired.pinned_sizes() if paired else {}, _counterpart(paired))
     findings = [of_model.about_inputs(text) for text in work.notes]
     if not work.cases:
         reason = "it did not finish" if work.rejection == "timeout" else str(work.rejection)

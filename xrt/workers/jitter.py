@@ -41,6 +41,8 @@ QUANTISED = PRODUCTS | CONVOLUTIONS | APPROXIMATED
 INTERPOLATIONS = names("ResizeBilinear ResizeBicubic ResizeArea ScaleAndTranslate CropAndResize Resize")
 # Their integer results may honestly differ where the operand ties.
 RANKINGS = names("ArgMax ArgMin TopK TopKV2")
+# Below this, a whole tensor of floats is not whole by accident, even in bfloat16.
+_MOST_VOTES = 64
 
 # Drawing fresh numbers for every activation would cost more than running the model, so a pool is reused.
 # Its size is prime, so that it never lines up with a tensor's rows.
@@ -72,7 +74,7 @@ class Jitter:
     """
 
     def __init__(self, seed: int, units: float, every_op: bool, unit: str | None = None) -> None:
-        self.every_op = every_op
+        self.every_op, self.unit = every_op, unit
         self._quantised = unit == "int8"
         self._epsilon = float_format(unit)[0] if unit and not self._quantised else 0.0
         self._rng = np.random.default_rng(seed // 2 if every_op else seed)
@@ -87,10 +89,13 @@ class Jitter:
             return array
         return self._quantise(array) if self._quantised and array.ndim > 1 else self._move(array)
 
-    def tie(self, array: Array) -> Array:
+    def tie(self, op: str, array: Array) -> Array:
         """The operand of a ranking, moved so that equal elements come apart."""
         if not is_float(dtype_name(array)):
             return array
+        counts = op.startswith("Arg") and not self.unit and 0 < _largest(array) < _MOST_VOTES
+        if counts and (array == np.rint(array)).all():
+            return array  # nothing has rounded these, and the first of equals must win
         smallest = float_format(dtype_name(array))[1] * 1024
         return self._move(array, absolute=smallest, keep_whole=False)
 
@@ -115,6 +120,7 @@ class Jitter:
             # The sampling position is a float, so its error grows with the side.
             side = max((*array.shape[1:], *operands[0].shape[1:], 16))
             return self._move(array, absolute=epsilon * _largest(array) * side / 16, keep_whole=False)
+        array = _by_reciprocal(op, operands, array, epsilon)
         # Narrower types accumulate in float32.
         return self._move(array) if dtype != "float32" or self._epsilon else self._accumulated(op, operands, array)
 
@@ -156,6 +162,15 @@ class Jitter:
                 if not (finite := np.isfinite(out)).all():
                     np.copyto(out, block, where=~finite)
         return moved.reshape(array.shape)
+
+
+def _by_reciprocal(op: str, operands: Sequence[Array], array: Array, epsilon: float) -> Array:
+    """A runtime may multiply instead of dividing, so even a whole quotient can be rounded."""
+    if op not in ("Div", "RealDiv") or array.ndim < 2:  # with fewer axes it may be a size, which must not change
+        return array
+    with np.errstate(all="ignore"):
+        other = operands[0] * (1 / operands[1])
+    return np.where(np.isfinite(other) & _is_whole(array, epsilon), other, array).astype(array.dtype)
 
 
 def _binade(values: Array) -> Array:

@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
+import math
+from collections import Counter, defaultdict
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any, TypedDict
 
 import numpy as np
 
-from xrt.core.tensors import Array, dtype_name, float_format, is_float, is_integer
-from xrt.workers.jitter import CONVOLUTIONS, PRODUCTS, RANKINGS, names, product_depth
+from xrt.core.tensors import Array, dtype_name, float_format, is_float, is_integer, largest
+from xrt.workers.jitter import CONVOLUTIONS, PRODUCTS, RANKINGS, RUNNING_SUMS, SUMS, names, product_depth
 
 if TYPE_CHECKING:
     from xrt.workers.stepping import Step, Stepper
@@ -17,10 +19,36 @@ if TYPE_CHECKING:
 GATES = names("Relu Relu6 LeakyRelu Elu Selu Celu PRelu Clip ClipByValue Maximum Minimum Max Min HardSigmoid")
 LOOKUPS = names("Gather GatherV2")
 _WATCHED = GATES | LOOKUPS | RANKINGS | PRODUCTS | CONVOLUTIONS
+# No standard says what these make of a NaN, and runtimes differ.
+_ORDERING = GATES | RANKINGS | names("ReduceMax ReduceMin MaxPool MaxPool3D GlobalMaxPool Sign Bucketize")
+# Some runtimes add integers up in floats, so these do not wrap round alike.
+_ADDING = SUMS | RUNNING_SUMS | PRODUCTS
+_FRAGILE = _ORDERING | _ADDING | {"Cast", "OneHot"}
+# Work is counted, not timed, so that the same model always gets the same cases. The unit is one multiply-add;
+# touching an element and starting an op cost about this many.
+ELEMENT_WORK, STEP_WORK = 40, 300_000
 # A tensor's noise is pooled over its elements, so one probe would do for a large one; a scalar needs more.
 TAP_PROBES = 2
 # Recording a long loop's every pass would cost more than it could tell.
 MAX_TAPPED_STEPS = 20_000
+
+
+def _is_undefined(op: str, operands: Sequence[Array], result: Array) -> bool:
+    """Whether runtimes may honestly differ on these operands."""
+    if op == "OneHot":  # ONNX counts a negative index from the end
+        return bool(operands[0].min() < 0)
+    if op in _ADDING:
+        if not is_integer(dtype_name(result)) or not operands[0].size:
+            return False
+        factors = [largest(array) for array in operands[: 1 + (op in PRODUCTS)]]
+        terms = max(operands[0].size // result.size, *operands[0].shape[-1:], 1)
+        return math.prod(factors) * terms > min(np.iinfo(result.dtype).max, 2**53)
+    if op != "Cast":
+        return any(is_float(dtype_name(a)) and np.isnan(a.max(initial=0)) for a in operands)
+    if not is_integer(dtype_name(result)) or operands[0].dtype.kind not in "iuf":
+        return False
+    limits = np.iinfo(result.dtype)
+    return not limits.min - 1 < operands[0].min().item() <= operands[0].max().item() < limits.max + 1
 
 
 class Survey:
@@ -28,8 +56,10 @@ class Survey:
 
     def __init__(self, stepper: Stepper) -> None:
         self._stepper = stepper
-        self._work = 0.0
-        self._elements = self._steps = 0
+        self._work: dict[str, float] = defaultdict(float)
+        self._steps: Counter[str] = Counter()
+        self._empty: set[str] = set()
+        self._undefined: set[str] = set()
         self._gates: dict[str, list[Array]] = {}
         self._truths: dict[str, list[bool]] = {}
         self._rows: dict[str, Array] = {}
@@ -38,11 +68,17 @@ class Survey:
 
     def watch(self, step: Step, operands: Sequence[Any], results: Sequence[Any]) -> None:
         result = self._stepper.array(results[0]) if results else None
-        self._steps += 1
-        if result is None or not result.size:
-            return
-        self._elements += result.size
         key = step.attrs.get("$origin", step.name)
+        self._steps[key] += 1
+        if result is None:
+            return
+        if not result.size:
+            self._empty.update([key] if is_float(dtype_name(result)) else [])
+            return
+        self._work[key] += ELEMENT_WORK * result.size
+        if step.op in _FRAGILE:
+            if _is_undefined(step.op, [a for a in map(self._stepper.array, operands) if a is not None], result):
+                self._undefined.add(key)
         if result.dtype == bool:
             seen = self._truths.get(key, [False, False])
             self._truths[key] = [seen[0] or not result.all(), seen[1] or bool(result.any())]
@@ -58,7 +94,7 @@ class Survey:
             if step.inputs[0] in self._stepper.constants and is_integer(dtype_name(arrays[1])):
                 self._rows[key] = np.union1d(self._rows.get(key, arrays[1].ravel()), arrays[1])
         else:
-            self._work += result.size * product_depth(step.op, arrays, result)
+            self._work[key] += result.size * product_depth(step.op, arrays, result)
             self._silent[key] = self._silent.get(key, True) and not result.any()
 
     def _gate(self, key: str, operand: Array) -> None:
@@ -75,8 +111,9 @@ class Survey:
     def result(self) -> dict[str, Any]:
         return {
             "work": self._work,
-            "elements": self._elements,
             "steps": self._steps,
+            "empty": sorted(self._empty),
+            "undefined": sorted(self._undefined),
             "gates": self._gates,
             "truths": self._truths,
             "rows": self._rows,

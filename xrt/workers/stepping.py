@@ -14,6 +14,7 @@ import numpy as np
 
 from xrt.core.tensors import Array, Tensors, dtype_name
 from xrt.workers import observe
+from xrt.workers.exactness import Unmoved
 from xrt.workers.jitter import RANKINGS, Jitter
 
 # For an ONNX file: a runtime's kernels, the same kept off any int8 path that can saturate, or `onnx.reference`'s.
@@ -76,6 +77,7 @@ class Stepper:
         self.jitter = Jitter(**vars(options.probe)) if options.probe else None
         self.watcher: Watcher | None = None
         self._prepared: dict[str, Any] = {}
+        self._unmoved: Unmoved | None = None
 
     def execute(self, step: Step, operands: list[Any]) -> list[Any]:
         raise NotImplementedError
@@ -97,6 +99,8 @@ class Stepper:
     def run(self, feeds: Tensors, fetches: list[str]) -> dict[str, Array | None]:
         # In float64 only the folding of weights can still round, so only weights are moved.
         values = {name: self.prepare(array, move=not self.float64) for name, array in feeds.items()}
+        # A coarser type rounds the inputs themselves.
+        self._unmoved = Unmoved(self, feeds) if self.jitter and not (self.jitter.unit or self.float64) else None
         if self.replay:
             return self._replay(values, fetches)
         return dict(zip(fetches, map(self.shown, fetches, self.evaluate(self.steps, values, fetches))))
@@ -173,6 +177,8 @@ class Stepper:
 
     def _step(self, step: Step, operands: list[Any]) -> list[Any]:
         results = self.execute(step, operands)
+        if self._unmoved:
+            results = self._unmoved.settle(step, operands, results)
         if self.jitter and self.jitter.every_op:
             results = self._disturb(self.jitter, step, operands, results)
         if self.watcher:
@@ -182,7 +188,7 @@ class Stepper:
     def _disturb(self, jitter: Jitter, step: Step, operands: list[Any], results: list[Any]) -> list[Any]:
         arrays = [array for array in map(self.array, operands) if array is not None]
         if step.op in RANKINGS and arrays:
-            results[-1] = self.execute(step, [self.native(jitter.tie(arrays[0])), *operands[1:]])[-1]
+            results[-1] = self.execute(step, [self.native(jitter.tie(step.op, arrays[0])), *operands[1:]])[-1]
             if self.is_unordered(step):
                 results = [self.native(np.roll(np.asarray(value), 1, -1)) for value in results]
             return results

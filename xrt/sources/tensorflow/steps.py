@@ -153,7 +153,10 @@ class TfSteps(Stepper):
         signature = repr((step.op, self._attrs[key], [operand.dtype for operand in operands]))
         if signature not in _by_xla:
             _by_xla[signature] = _compiled(step, operands)
-        return _by_xla[signature](*operands)
+        try:
+            return _by_xla[signature](*operands)
+        except ValueError as error:  # the operands were at fault after all, as when a window is larger than its image
+            raise Stopped("cannot-run", str(error)) from error
 
     def _widened(self, step: Step, operands: list[Any]) -> list[Any]:
         if step.op.startswith("FusedBatchNorm"):

@@ -43,8 +43,9 @@ def _write(site: Site, x: Any, y: Any) -> Any:
     if op in ("Mod", "TruncateMod"):
         return remainder
     low = ((remainder < 0) & (y > 0)) | ((remainder > 0) & (y < 0))
-    if x.dtype.is_floating:  # 0 * y is NaN if y is infinite
-        return tf.where(low, remainder + y, remainder)
+    # 0 * y is NaN if y is infinite, and tract cuts an int64 to 32 bits when it meets the result of a cast.
+    if x.dtype.is_floating or x.dtype == tf.int64:
+        return tf.where(low, quotient - 1, quotient) if op == "FloorDiv" else tf.where(low, remainder + y, remainder)
     return quotient - tf.cast(low, x.dtype) if op == "FloorDiv" else remainder + tf.cast(low, x.dtype) * y
 
 
