@@ -12,6 +12,7 @@ from xrt.core.report import SCHEMA, Report
 
 # Fields that a stored report of this schema may be too old to have.
 ADDED = {
+    "CoverageSummary": ("tried",),
     "Finding": ("code", "evidence"),
     "Run": ("notice",),
     "InvariantSummary": ("exceptions",),

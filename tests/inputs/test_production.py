@@ -5,6 +5,7 @@ import pytest
 import tensorflow as tf
 
 from tests.builders import export_of, saved_function, saved_onnx
+from xrt.render.terminal import render
 
 RNG = np.random.default_rng(0)
 WEIGHTS = {
@@ -138,7 +139,17 @@ def test_a_quotient_that_a_reciprocal_rounds_is_a_tie(check, tmp_path):
 
     report = check(source, onnx=other, on=["ort"], inputs=[{"x": np.float32([[7, 21, 42, 1.5], [0, 3, 9, 30]])}])
 
-    assert report.verdict == "pass" and report.runs[0].outputs[0].unjudged
+    comparison, tried = report.runs[0].outputs[0], report.models[0].coverage.tried
+    assert report.verdict == "pass" and 0 < tried.ties == comparison.unjudged / (4 * comparison.rows)
+    assert "% of values left as ties" in render(report, 200).plain
+
+
+def test_a_pass_names_the_longest_sequence_that_it_tried(check, tmp_path):
+    report = check(saved(tmp_path / "m.onnx", STEPS, "a = Slice(x, first, long, second); " + MEAN))
+
+    tried = report.models[0].coverage.tried
+    assert (tried.sizes["x"][1:], tried.calls, tried.ties) == (((1, 1031), (4, 4)), 1, 0)
+    assert "1..1031, 4]; single calls, no --state; no ties" in render(report, 200).plain
 
 
 def test_the_range_that_the_user_gives_is_kept(check, tmp_path):
@@ -169,7 +180,9 @@ def test_a_state_runs_until_its_window_is_full(check, tmp_path):
     options = {"state": {"m": "n"}, "value": {"n": [0]}, "diagnosis_time": 0}
 
     assert "183 calls" in check(source, onnx=wrong, **options).findings[0].case
-    assert check(source, onnx=twin, **options).verdict == "pass"
+    passed = check(source, onnx=twin, **options)
+    assert passed.verdict == "pass" and "up to 183 calls in a row, with --state" in render(passed, 200).plain
+    assert "single calls, no --state" in render(check(source, onnx=twin), 200).plain
 
 
 def test_a_clip_is_made_long_enough_to_have_frames(check, tmp_path):

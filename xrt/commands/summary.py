@@ -5,12 +5,13 @@ from __future__ import annotations
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 
+from xrt.cases import tried
 from xrt.core.errors import Stopped
 from xrt.core.findings import Notes, of_file, of_run
-from xrt.core.report import ModelSummary, PortSummary, Report, Run, Status, Verdict, encodable
+from xrt.core.report import ModelSummary, PortSummary, Report, Run, Status, Tried, Verdict, encodable
 from xrt.core.wording import gist
 from xrt.formats.onnx import exporting
-from xrt.judge.runs import run_record
+from xrt.judge.runs import run_record, tie_share
 from xrt.judge.standard import Outcome
 from xrt.judge.standings import standings
 from xrt.judge.verdict import concluded
@@ -76,5 +77,14 @@ def _details(outcome: Outcome) -> dict[str, object]:
         "cases": [case.name for case in work.cases],
         "target_seconds": {str(trial): round(trial.seconds, 3) for trial in outcome.trials},
         "invariants": standings(outcome),
-        "coverage": work.coverage.summary(source.layers) if work.cases else None,
+        "coverage": work.coverage.summary(source.layers).but(tried=_tried(outcome)) if work.cases else None,
     }
+
+
+def _tried(outcome: Outcome) -> Tried | None:
+    trials = [trial for trial in outcome.trials if trial.outputs]
+    cases = [case for case in outcome.standard.work.cases if all(case in trial.outputs for trial in trials)]
+    if not (trials and cases):
+        return None
+    ties = max(tie_share(outcome, trial) for trial in trials)
+    return tried.summary(cases, bool(outcome.session.options.state), ties)

@@ -187,10 +187,21 @@ class InvariantSummary(Record):
         return self.standing + broken
 
 
+class Tried(Record):
+    """How far the cases went that every target ran."""
+
+    text: str
+    sizes: dict[str, tuple[tuple[int, int], ...]] = Field(description="Least and greatest size, by input and axis.")
+    calls: int = Field(description="The most consecutive calls in one case.")
+    state_option: bool = Field(description="Whether --state fed outputs back in.")
+    ties: float = Field(description="The share of output values left unjudged, in the target where it is largest.")
+
+
 class CoverageSummary(Record):
     text: str
     counts: dict[str, tuple[int, int]] = Field(default={}, description="Exercised and total, by what was counted.")
     untested: tuple[str, ...] = ()
+    tried: Tried | None = None
 
 
 class DepthPoint(Record):

@@ -38,6 +38,13 @@ def run_record(outcome: Outcome, trial: Trial) -> Run:
     )
 
 
+def tie_share(outcome: Outcome, trial: Trial) -> float:
+    """The share of the compared values that rounding alone can change outright."""
+    reference, compared = outcome.standard.oracle.reference, trial.judgement.deviations
+    total = sum(reference[case][key].size for case, found in compared.items() for key in found)
+    return min(sum(each.unjudged for found in compared.values() for each in found.values()) / max(total, 1), 1.0)
+
+
 def _extremes(pairs: Pairs) -> dict[str, float]:
     values = np.concatenate([np.zeros(0), *(real(actual).ravel() for actual, _ in pairs)])
     values = values[~np.isnan(values)]

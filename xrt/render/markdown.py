@@ -56,6 +56,8 @@ def _model(part: Report) -> Iterator[str]:
         yield "\n".join(lines)
     if model.coverage:
         yield f"**Coverage:** {escape(model.coverage.text)}"
+        if model.coverage.tried:
+            yield f"**Tried:** {escape(model.coverage.tried.text)}"
 
 
 def _blocks(report: Report) -> Iterator[str]:

@@ -145,6 +145,8 @@ def _of_cases(model: ModelSummary) -> Iterator[tuple[str, str]]:
     if model.verdict is not Verdict.FAIL:
         if model.coverage:
             yield "coverage", model.coverage.text
+            if model.coverage.tried:
+                yield "tried", model.coverage.tried.text
         held = [f"{i.output} {i.text} ({i.status})" for i in model.invariants if i.text != "finite"]
         if held or model.properties:
             yield "holds", "; ".join([*held[:3], *model.properties])
