@@ -36,6 +36,13 @@ PAIRS = {
         "pads=[1, 1]",
         "",
     ),
+    "one input cut to the other's length": (
+        "(float[N,T,4] x, float[N,U,4] z) => (float[N,4] y)",
+        "n = Shape <start=1, end=2> ({}); s = Slice(x, first, n, second); a = Concat <axis=1> (s, z); " + MEAN,
+        "x",
+        "z",
+        "uneven sizes",
+    ),
     "a capped batch": (ROWS, "y = {}", "Identity(x)", "Slice(x, first, long, first)", "a large batch"),
     "ids cut to 32 bits": (
         IDS,

@@ -129,8 +129,20 @@ def add_sizes(
     groups = free_axes(ports, extras.sizes, pinned)
     for index, (start, axes) in enumerate(groups.items()):
         _Axis(extras, start, axes, extras.left / (len(groups) - index)).add(shared, disputed)
+    for start, axes in groups.items():
+        _add_uneven(extras, ports, start, axes)
     if extras.batched:
         _add_batch(extras, {*shared, *disputed})
+
+
+def _add_uneven(extras: Extras, ports: Sequence[Port], start: int, axes: Axes) -> None:
+    """A question and its passage need not be equally long, as ids and their mask must."""
+    own = dict(sorted(axes))
+    symbols = [port.symbols[own[port.name]] for port in ports if port.name in own and port.symbols]
+    masked = any(extras.book.work.domains[name].kind == "mask" for name in own)
+    if len(own) > 1 and not masked and len(set(symbols)) == len(symbols) and extras.affordable(2) == 2:
+        sizes = resized(extras.sizes, [axis for axis in axes if axis[0] == min(own)], start + 7)
+        extras.add("uneven sizes", [extras.ordinary(2, sizes) for _ in range(extras.book.calls)])
 
 
 def _add_batch(extras: Extras, marks: Collection[int]) -> None:

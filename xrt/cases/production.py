@@ -157,10 +157,11 @@ def _add_long_run(extras: Extras, marks: set[int]) -> None:
     """Enough calls to fill each window and come round each period twice."""
     each = (extras.fixed_work + extras.row_work) / extras.book.calls
     most = min(_MOST_CALLS, extras.left * 0.75 // each)
-    wanted = {_LEAST_CALLS, 4 * _LEAST_CALLS, *(count for mark in marks for count in (mark + 3, 2 * mark + 3))}
-    if count := max((count for count in wanted if count <= most), default=0):
-        extras.left -= count * each
-        extras.add(f"{count} calls", [extras.ordinary(1) for _ in range(count)])
+    wanted = {_LEAST_CALLS, 4 * _LEAST_CALLS, *(count for mark in marks for count in (mark, mark + 3, 2 * mark + 3))}
+    for count in sorted((count for count in wanted if count <= most), reverse=True):  # the source may run out of room
+        if extras.add(f"{count} calls", [extras.ordinary(1) for _ in range(count)]):
+            extras.left -= count * each
+            return
 
 
 def _past_clamps(extras: Extras, inputs: Sequence[_Input]) -> Iterator[Feeds]:
