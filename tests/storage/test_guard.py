@@ -8,6 +8,7 @@ import subprocess
 import sys
 from pathlib import Path
 
+import numpy as np
 import onnx
 import pytest
 from typer.testing import CliRunner
@@ -20,6 +21,7 @@ from xrt import UsageError
 from xrt.cli import commands
 from xrt.cli.main import app
 from xrt.core.report import Culprit, Finding, Kind, Report, Severity, Verdict
+from xrt.extend import LoadRequest
 from xrt.storage.folder import RunFolder
 
 
@@ -283,3 +285,25 @@ def test_tests_with_like_names_keep_their_own_folders(project):
     subprocess.run(command, env=env, check=True, capture_output=True)
 
     assert len({name.lower() for name in os.listdir("kept")}) == 6
+
+
+@pytest.mark.parametrize("external", [False, True])
+def test_a_runtime_leaves_no_copy_beside_the_file_that_it_loads(project, external):
+    from xrt.runtimes.tract import adapter
+
+    model = onnx.load("good.onnx")
+    model.graph.value_info.append(onnx.helper.make_tensor_value_info("z", onnx.TensorProto.FLOAT, [1, 2]))
+    onnx.save(model, "m.onnx", save_as_external_data=external, location="m.data", size_threshold=0)
+    before = files(project)
+
+    loaded = adapter.load(LoadRequest(str(project / "m.onnx"), inputs=("x",), outputs=("y",)))
+
+    assert loaded.run({"x": np.ones((5, 3), np.float32)})["y"].shape == (5, 2)
+    assert "value_info" in loaded.setup().detail and files(project) == before
+
+
+def test_a_report_can_go_to_a_descriptor_that_is_a_file(run):
+    with open("ci.log", "w") as log:
+        print("earlier output", file=log, flush=True)
+
+        assert run(f"check good.onnx --json /dev/fd/{log.fileno()}")[0] == 0

@@ -71,8 +71,8 @@ class Guard:
         taken: dict[object, str] = {}
         for option, path in files.items():
             real = _real(path)
-            if os.path.exists(path) and not os.path.isfile(path) and not os.path.isdir(path):
-                continue  # a device or a pipe
+            if _is_stream(path):
+                continue
             if (other := taken.setdefault(_identity(path), option)) != option:
                 raise UsageError(f"--{other} and --{option} both name {path}.", "Give each its own file.")
             if self.reading(path):
@@ -127,6 +127,12 @@ def same_content(one: Path, other: Path) -> bool:
     if not (os.path.isfile(one) and os.path.isfile(other)) or one.stat().st_size != other.stat().st_size:
         return False
     return one.samefile(other) or digest(one) == digest(other)
+
+
+def _is_stream(path: Path) -> bool:
+    """A device or a pipe, or a descriptor that the shell has opened, which may be a file's."""
+    special = os.path.exists(path) and not os.path.isfile(path) and not os.path.isdir(path)
+    return special or path.as_posix().startswith(("/dev/stdout", "/dev/stderr", "/dev/fd/"))
 
 
 def _writable(path: Path) -> bool:

@@ -92,17 +92,16 @@ class Model:
         try:
             return self._build(facts, self._path)
         except tract.TractError as refusal:
-            bare = self._without_value_info()
-            if bare is None:
-                raise
             try:
-                runnable = self._build(facts, bare)
+                runnable = self._build_without_value_info(facts)
             except tract.TractError:
                 raise refusal from None
-            self._path, self._declared = bare, False
+            if runnable is None:
+                raise
+            self._declared = False
             return runnable
 
-    def _without_value_info(self) -> str | None:
+    def _build_without_value_info(self, facts: list[str]) -> Any:
         import os
         import tempfile
 
@@ -112,11 +111,16 @@ class Model:
         if not model.graph.value_info:
             return None
         del model.graph.value_info[:]
-        # Beside the original, which is xrt's own copy, so that external data is still found.
-        handle, path = tempfile.mkstemp(".onnx", ".xrt-bare-", os.path.dirname(self._path))
+        # External data is found only beside the original, whose folder may be the user's: nothing stays there.
+        external = b"location" in model.SerializeToString()
+        folder = os.path.dirname(self._path) if external else os.environ.get("XRT_SCRATCH")
+        handle, path = tempfile.mkstemp(".onnx", ".xrt-bare-", folder)
         os.close(handle)
-        onnx.save(model, path)
-        return path
+        try:
+            onnx.save(model, path)
+            return self._build(facts, path)
+        finally:
+            os.unlink(path)
 
     def _build(self, facts: list[str] | None, path: str) -> Any:
         model = tract.onnx().load(path)
