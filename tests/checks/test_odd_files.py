@@ -1,5 +1,7 @@
 """Any valid ONNX file gets a verdict, and the values in its sequences and maps are really compared."""
 
+from pathlib import Path
+
 import numpy as np
 import onnx
 import pytest
@@ -33,6 +35,26 @@ def test_a_runtime_that_lacks_them_is_no_fault_of_the_file(check, tmp_path, name
 
     assert next(run for run in report.runs if run.target == "ort").agrees
     assert all(f.culprit != "export" and "IR version" not in f.message for f in report.findings)
+
+
+@pytest.mark.parametrize("kind", ["int4", "uint2", "float4e2m1", "float8e5m2", "complex64", "sparse_tensor(float[4])"])
+def test_an_input_that_no_runtime_takes_from_python_is_no_pass(check, tmp_path, kind):
+    declared = kind if "(" in kind else f"{kind}[4]"
+    path = saved_onnx(tmp_path / "a.onnx", f"g ({declared} x) => (float[4] y) {{ y = Cast <to = 1> (x) }}", 25)
+
+    assert check(path, on=["ort"]).verdict in ("fail", "inconclusive")
+
+
+def test_a_sparse_output_gets_a_verdict(check, tmp_path):
+    model = onnx.load(odd_files.saved("sparse initialiser", tmp_path / "a.onnx"))
+    model.graph.output.append(onnx.helper.make_sparse_tensor_value_info("w", onnx.TensorProto.FLOAT, [4, 3]))
+    onnx.save(model, tmp_path / "a.onnx")
+
+    report = check(tmp_path / "a.onnx", on=["ort"])
+
+    assert report.verdict == "pass", report.findings
+    stored = np.load(Path(report.models[0].folder) / "io.npz")["w"]
+    assert stored[[0, 1, 2, 3], [0, 2, 1, 1]].tolist() == [1.5, -3.75, 7.5, 2.25] and np.count_nonzero(stored) == 4
 
 
 def test_other_labels_are_another_interface(check, tmp_path):

@@ -10,7 +10,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from xrt.core.cases import Port
-from xrt.core.tensors import STRING, Array, as_strings, is_float, is_integer
+from xrt.core.tensors import STRING, Array, as_strings, integer_limits, is_float, is_integer
 from xrt.graphs.graph import REARRANGEMENTS, RESHAPES, SHAPE_READERS, Graph, Node, names
 
 JOINS = names("Concat ConcatV2 Pack Pad PadV2 Floor Round Ceil Rint Minimum Maximum ClipByValue Clip Abs")
@@ -167,7 +167,7 @@ def _ids(port: Port, uses: Sequence[_Use], shapes: Mapping[str, Sequence[int | N
     low, high = np.max(ranges, 0)[0].item(), np.min(ranges, 0)[1].item()
     low, high = (low, high) if low <= high else ranges[0]
     if is_integer(port.dtype):
-        limits, whole = np.iinfo(port.dtype), True
+        limits, whole = integer_limits(port.dtype), True
         low, high = max(math.ceil(low), limits.min), min(math.floor(high), limits.max)
     return Domain("index" if whole else "range", low, high, whole, origin="it picks rows of a table")
 

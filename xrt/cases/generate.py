@@ -11,7 +11,7 @@ import numpy as np
 from xrt.cases.domains import Domain
 from xrt.core.cases import Port, Shape, shape_text
 from xrt.core.errors import UsageError
-from xrt.core.tensors import STRING, Array, as_strings, float_format, is_integer, numpy_dtype
+from xrt.core.tensors import STRING, Array, as_strings, float_format, integer_limits, is_integer, numpy_dtype
 
 # A batch of 64 full-HD colour frames is three quarters of this.
 MAX_ELEMENTS = 2**29
@@ -166,7 +166,7 @@ class Generator:
         return self._spiced(centre + spread * self._floats(shape, style), style, port.dtype)
 
     def _integers(self, port: Port, domain: Domain, shape: tuple[int, ...], style: Style) -> Array:
-        top = min(max(10, int(10 * style.scale)), np.iinfo(port.dtype).max)
+        top = min(max(10, int(10 * style.scale)), integer_limits(port.dtype).max)
         signed = domain.low < 0 and not style.uniform and not domain.positive
         return self.rng.integers(-top if signed else int(domain.positive), top + 1, shape)
 

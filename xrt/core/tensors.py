@@ -36,9 +36,13 @@ def numpy_dtype(name: str) -> np.dtype:
     try:
         return np.dtype(name)
     except TypeError:
-        import ml_dtypes
+        return np.dtype(getattr(_ml_dtypes(), name))
 
-        return np.dtype(getattr(ml_dtypes, name))
+
+def _ml_dtypes() -> Any:
+    import ml_dtypes
+
+    return ml_dtypes
 
 
 def is_float(dtype: str) -> bool:
@@ -53,6 +57,11 @@ def is_integer(dtype: str) -> bool:
     return dtype.startswith(("int", "uint"))
 
 
+def integer_limits(dtype: str) -> Any:
+    """`numpy.iinfo`, which itself knows no type of under 8 bits."""
+    return np.iinfo(dtype) if dtype.endswith(("8", "16", "32", "64")) else _ml_dtypes().iinfo(numpy_dtype(dtype))
+
+
 @functools.cache
 def float_format(dtype: str) -> tuple[float, float]:
     """The step at 1 and the smallest normal number."""
@@ -60,7 +69,7 @@ def float_format(dtype: str) -> tuple[float, float]:
         return 2.0**-7, 2.0**-126
     if dtype.startswith("float8"):
         return 2.0**-3, 2.0**-6
-    info = np.finfo(dtype)
+    info = _ml_dtypes().finfo(numpy_dtype(dtype)) if "_" in dtype else np.finfo(dtype)
     return float(info.eps), float(info.tiny)
 
 

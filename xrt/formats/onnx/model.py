@@ -231,6 +231,8 @@ def _densify(model: onnx.ModelProto, origin: Path) -> None:
             if dense := _dense(sparse, origin):
                 graph.initializer.append(dense)
                 del graph.sparse_initializer[index]
+                for value in (value for value in (*graph.output, *graph.value_info) if value.name == dense.name):
+                    value.type.CopyFrom(helper.make_tensor_type_proto(dense.data_type, dense.dims))
     for attribute in all_attributes(model):
         holds_one = attribute.name == "sparse_value" and attribute.HasField("sparse_tensor")
         if holds_one and (dense := _dense(attribute.sparse_tensor, origin)):

@@ -61,11 +61,19 @@ def _to_runtime(array: Any) -> Any:
         raise Stopped("cannot-run", "ONNX strings must be UTF-8 text, and this input holds raw bytes") from None
 
 
+def _from_runtime(value: Any) -> Any:
+    if hasattr(value, "get_coo_data"):  # a sparse output
+        dense, places = np.zeros(value.dense_shape(), value.values().dtype), value.get_coo_data().indices()
+        dense.flat[places if places.ndim == 1 else np.ravel_multi_index(tuple(places.T), dense.shape)] = value.values()
+        return dense
+    return as_strings(value) if isinstance(value, np.ndarray) and dtype_name(value) == STRING else value
+
+
 def _run(session: Any, feeds: Mapping[str, Any]) -> list[Any]:
     given = {name: _to_runtime(value) for name, value in feeds.items()}
     with _refusals():
         results = session.run(None, given)
-    return [as_strings(v) if isinstance(v, np.ndarray) and dtype_name(v) == STRING else v for v in results]
+    return [_from_runtime(value) for value in results]
 
 
 def _options(optimise: bool) -> Any:
