@@ -28,7 +28,7 @@ def external_data(path: Path) -> list[str]:
     from xrt.formats.onnx import model, walk
 
     try:
-        names = {name for tensor in walk.all_tensors(model.parse(path).graph) if (name := model.location(tensor))}
+        names = {name for tensor in walk.all_tensors(model.parse(path)) if (name := model.location(tensor))}
     except model.Unreadable:
         return []
     inside = [name for name in map(Path, names) if not name.is_absolute() and ".." not in name.parts]
