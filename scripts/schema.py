@@ -16,7 +16,7 @@ ADDED = {
     "Finding": ("code", "evidence"),
     "Run": ("notice",),
     "InvariantSummary": ("exceptions",),
-    "ModelSummary": ("skipped", "complete", "seconds", "target_seconds"),
+    "ModelSummary": ("accounted", "skipped", "complete", "seconds", "target_seconds"),
 }
 
 

@@ -54,14 +54,14 @@ def plant(export, path, *wanted):
 @pytest.mark.parametrize(
     ("name", "kind", "position", "cause"),
     [
-        ("resnet", "pads", 1, "pads="),
-        ("resnet", "other_activation", 1, "making it Relu"),
-        ("resnet", "weight_rounded", 2, "putting back"),
-        ("resnet", "weight_transposed", 1, "swapping its axes"),
-        ("transformer", "epsilon", 1, "using 1e-05"),
-        ("transformer", "axis", 0, "axis="),
-        ("transformer", "mask", -1, "swapping"),
-        ("gru", "lost_activation", 0, "applying the source's Relu"),
+        ("resnet", "pads", 1, "pads"),
+        ("resnet", "other_activation", 1, "the source computes Relu, the file LeakyRelu"),
+        ("resnet", "weight_rounded", 2, "differs in"),
+        ("resnet", "weight_transposed", 1, "is transposed in the file"),
+        ("transformer", "epsilon", 1, "1e-5"),
+        ("transformer", "axis", 0, "Softmax's axis is"),
+        ("transformer", "mask", -1, "operands"),
+        ("gru", "lost_activation", 0, "the source has Relu here"),
     ],
 )
 def test_a_planted_fault_is_located_and_explained(check, exported, tmp_path, name, kind, position, cause):
@@ -72,8 +72,8 @@ def test_a_planted_fault_is_located_and_explained(check, exported, tmp_path, nam
 
     finding = report.findings[0]
     assert {f.culprit for f in report.findings if f.severity == "error"} == {"export"}
-    assert faults.distance(onnx.load(tmp_path / "broken.onnx"), node, set(finding.nodes)) <= (kind == "lost_activation")
-    assert cause in finding.why and finding.layer
+    assert faults.distance(onnx.load(tmp_path / "broken.onnx"), node, set(finding.nodes)) == 0
+    assert cause in finding.why and finding.layer and finding.evidence["cure"]["whole"]
     assert len(onnx.load(Path(report.models[0].folder) / "repro" / "model.onnx").graph.node) <= 5
     assert (run_repro(report), run_repro(report, export)) == (1, 0)
 
@@ -112,7 +112,10 @@ def test_a_fault_inside_a_branch(check, tmp_path):
 
     report = check(branching(tmp_path / "a.onnx", "Tanh"), onnx=branching(tmp_path / "b.onnx", "Softsign"))
 
-    assert (report.findings[0].nodes, report.findings[0].why) == (("t",), "making it Tanh restores agreement")
+    assert report.findings[0].nodes == ("t",)
+    assert report.findings[0].why == (
+        "the source computes Tanh, the file Softsign; putting the source's nodes here restores agreement"
+    )
 
 
 def test_a_fault_inside_a_loop(check, tmp_path):
@@ -179,7 +182,7 @@ def test_an_attribute_that_one_runtime_ignores_does_not_make_the_other_guilty(ch
 def test_a_diagnosis_that_breaks_or_runs_out_of_time_keeps_the_verdict(check, monkeypatch):
     options = {"onnx": EXAMPLES / "sigmoid_mlp_broken.onnx", "on": ["ort"]}
     hurried = check(EXAMPLES / "sigmoid_mlp", diagnosis_time=0, **options)
-    monkeypatch.setattr("xrt.diagnose.exports.Locator", None)
+    monkeypatch.setattr("xrt.diagnose.differences.located", None)
 
     with pytest.raises(TypeError):  # under test, a bug in xrt is never swallowed
         check(EXAMPLES / "sigmoid_mlp", **options)

@@ -28,6 +28,8 @@ from xrt.formats.onnx.model import Unreadable
 from xrt.formats.onnx.source import open_source
 from xrt.formats.paired import Paired, converted_unit
 from xrt.judge import promises, randomness, seek, weighing
+from xrt.judge.accounting.leftovers import unexplained
+from xrt.judge.accounting.stage import with_witnesses
 from xrt.judge.standard import Outcome, Standard
 from xrt.judge.trials import REFUSALS, Trial, loading_meanwhile
 from xrt.sources.forms import Form
@@ -61,10 +63,12 @@ def check(session: Session, form: Form, roster: Roster) -> Iterator[Result]:
     session.progress.begin("judging")
     standard = seek.with_violating_cases(standard, paired)
     standard, random = randomness.without_random_outputs(standard)
-    trials, ran = steps.run_targets(standard, paired, roster)
     weights = weighing.compare_weights(source, paired.file, paired.unit) if paired and session.options.onnx else None
-    outcome = Outcome(standard, export, paired, trials, weights)
+    standard, account = with_witnesses(standard, paired, planner.shapes, stale=bool(weights and weights.stale))
+    trials, ran = steps.run_targets(standard, paired, roster)
+    outcome = Outcome(standard, export, paired, trials, weights, account)
     notes = steps.explain(outcome, notes + random + ran)
+    notes += unexplained(outcome, [*export.findings, *notes.findings])
     record.write(outcome, notes.findings)
     yield Result(outcome, notes)
 

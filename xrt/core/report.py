@@ -204,6 +204,20 @@ class CoverageSummary(Record):
     tried: Tried | None = None
 
 
+class Accounted(Record):
+    """How each node of the file stands to the source. A loop or a branch is one node."""
+
+    nodes: int
+    identical: int = Field(description="Nodes that a fresh export has too, or that cannot matter.")
+    tested: int = Field(description="Nodes that agreed with their counterpart, alone and on free operands.")
+    unexplained: tuple[str, ...] = Field(description="The names of the others.")
+
+    @property
+    def text(self) -> str:
+        counts = f"{self.identical} identical, {self.tested} tested alone, {len(self.unexplained)} unexplained"
+        return f"{self.nodes} node{'s' * (self.nodes != 1)}: {counts}"
+
+
 class DepthPoint(Record):
     """How far the suspect is from the source after one layer, in units of the allowance there."""
 
@@ -233,6 +247,7 @@ class ModelSummary(Record):
     invariants: tuple[InvariantSummary, ...] = ()
     properties: tuple[str, ...] = Field(default=(), description="Properties that the source has and every target kept.")
     coverage: CoverageSummary | None = None
+    accounted: Accounted | None = Field(default=None, description="Null if there is nothing to hold the file against.")
     depth: tuple[DepthPoint, ...] = ()
     cached: bool = False
     skipped: tuple[str, ...] = Field(default=(), description="Default targets that cannot take this model.")

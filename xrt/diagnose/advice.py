@@ -2,31 +2,21 @@
 
 from __future__ import annotations
 
-from xrt.core.errors import Stopped
+import shutil
+
 from xrt.core.report import Culprit, Finding, Severity
 from xrt.core.wording import listed
-from xrt.formats.onnx import exporting
-from xrt.formats.onnx.model import Unreadable
-from xrt.formats.onnx.validity import unknown_ops
 from xrt.formats.paired import Paired
+from xrt.judge.accounting.stage import FRESH
 from xrt.judge.standard import Outcome
 from xrt.judge.trials import Trial, run_trials
 from xrt.sources.subject import TfModel
 
-FRESH = "fresh.onnx"
 _REWRITE = "rewrite that layer with other ops, or cut it off with --from or --to"
 
 
-def _passes(outcome: Outcome, source: TfModel) -> bool:
-    session, standard = outcome.session, outcome.standard
-    try:
-        result = exporting.convert(source, session.staging / FRESH)
-        file = exporting.open_file(session, session.staging / FRESH)
-    except (Stopped, Unreadable):
-        return False
-    if result["blockers"] or unknown_ops(file.model):
-        return False
-    paired = Paired.of(source, file, result["states"])
+def _passes(outcome: Outcome, paired: Paired) -> bool:
+    source, standard = outcome.source, outcome.standard
     trials = [Trial(trial.target, source, paired) for trial in outcome.file_trials]
     trials = run_trials(trials, [case for case in standard.work.cases if not case.extreme])
     if any(trial.stops for trial in trials):
@@ -35,16 +25,16 @@ def _passes(outcome: Outcome, source: TfModel) -> bool:
 
 
 def fresh_export_passes(outcome: Outcome) -> bool | None:
-    """Export again and run every case on every ONNX target. The file is kept only if all agree."""
-    source, session, passed = outcome.source, outcome.session, False
-    if not isinstance(source, TfModel) or not (session.options.onnx or session.options.stock):
+    """Run every case of a fresh export on every ONNX target. It goes into the run folder only if all agree."""
+    session = outcome.session
+    if not isinstance(outcome.source, TfModel) or not (session.options.onnx or session.options.stock):
         return None
     session.progress("checking a fresh export")
-    try:
-        return (passed := _passes(outcome, source))
-    finally:
-        for leftover in session.staging.glob(FRESH + "*") if not passed else ():
-            leftover.unlink()
+    fresh = outcome.account.counterpart if outcome.account else None
+    if fresh is None or not _passes(outcome, fresh):
+        return False
+    shutil.copytree(fresh.file.path.parent, session.staging, dirs_exist_ok=True)
+    return True
 
 
 def _leaving_out(outcome: Outcome, finding: Finding) -> str | None:

@@ -13,7 +13,7 @@ from xrt.core.errors import Stopped
 from xrt.core.findings import Notes, of_run
 from xrt.core.report import Culprit, Finding
 from xrt.core.targets import Target
-from xrt.diagnose import exports, repro, whole
+from xrt.diagnose import differences, exports, repro, whole
 from xrt.diagnose.runtimes import runtime_faults
 from xrt.diagnose.witnesses import runtimes_beside
 from xrt.formats.paired import Paired
@@ -162,8 +162,13 @@ def _file_faults(
     outcome: Outcome, failure: Failure, paired: Paired, plain: Outputs, engine: Engine, stale: Finding | None
 ) -> Iterator[Notes]:
     standard, case, found = outcome.standard, failure.case, False
-    fault = None if failure.trial.plugin else whole.state_fault(standard, paired, case, plain) or stale
-    if fault := fault or whole.swapped_ports(standard, paired, case, plain, engine):
+    fault = (None if failure.trial.plugin else stale) or whole.swapped_ports(standard, paired, case, plain, engine)
+    for notes in () if fault else differences.accounted_faults(outcome, paired, case):
+        found = True
+        yield notes
+    if found:
+        return
+    if fault := fault or (None if failure.trial.plugin else whole.state_fault(standard, paired, case, plain)):
         yield Notes([fault.but(repro=repro.for_calls(standard, paired, case, fault, targets.stand_in()))])
         return
     with contextlib.suppress(Stopped):  # some op cannot be stepped

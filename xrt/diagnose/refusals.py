@@ -16,7 +16,7 @@ from xrt.core.report import Culprit, Finding
 from xrt.core.tensors import Array, Tensors
 from xrt.core.wording import gist
 from xrt.diagnose import repro
-from xrt.diagnose.cause import Excerpt
+from xrt.diagnose.excerpt import Excerpt
 from xrt.diagnose.reduce import Part, Reducer
 from xrt.diagnose.switches import find_switch
 from xrt.diagnose.taps import tap

@@ -18,7 +18,7 @@ from xrt.core.targets import Target
 from xrt.core.tensors import Array
 from xrt.core.wording import printable
 from xrt.diagnose import scripts
-from xrt.diagnose.cause import Excerpt
+from xrt.diagnose.excerpt import Excerpt
 from xrt.diagnose.reduce import Part
 from xrt.formats.onnx.model import OnnxModel
 from xrt.formats.paired import Paired

@@ -74,7 +74,9 @@ def _merged(failures: Sequence[Failure], known: Known) -> list[Finding]:
         kept = {key: getattr(failure.plain, key) for key in ("severity", "targets", "case", "effect")}
         for finding in known[failure] or [failure.plain]:
             key = finding.code, finding.culprit, finding.nodes, repr(finding.evidence)
-            new = finding.but(**kept), failure.trial.soft and failure.case in failure.trial.outputs
+            # A fault that accounting located has a case of its own.
+            own = {"case": finding.case} if "difference" in finding.evidence else {}
+            new = finding.but(**kept | own), failure.trial.soft and failure.case in failure.trial.outputs
             first = merged.setdefault(key, new)
             finding, soft = new if first[0].severity is Severity.WARNING else first
             merged[key] = finding.but(targets=(*dict.fromkeys(first[0].targets + new[0].targets),)), soft

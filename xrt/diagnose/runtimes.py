@@ -12,7 +12,7 @@ from xrt.core.findings import Notes, of_file, of_run
 from xrt.core.report import Culprit, Finding
 from xrt.core.targets import Target
 from xrt.diagnose import cure, repro
-from xrt.diagnose.cause import Excerpt
+from xrt.diagnose.excerpt import Excerpt
 from xrt.diagnose.reduce import Part
 from xrt.diagnose.suspect import Suspect
 from xrt.diagnose.taps import opened

@@ -63,7 +63,7 @@ class Place:
         return finding.but(layer=self.layer, nodes=self.nodes, ops=ops, where=self.where)
 
 
-def _source_ops(source: Subject, nodes: Sequence[Node]) -> list[str]:
+def source_ops(source: Subject, nodes: Sequence[Node]) -> list[str]:
     """The source's ops that go by the same names as these ONNX nodes."""
     names = [origin(node.name).split("PartitionedCall/")[-1].split("__")[0] for node in nodes]
     return [source.graph.by_name[name].op for name in names if name in source.graph.by_name]
@@ -75,7 +75,7 @@ def locate(trial: Trial, graph: Graph, nodes: Sequence[Node]) -> Place:
     return Place(
         layer,
         tuple(dict.fromkeys(origin(node.name) for node in nodes)),
-        tuple(dict.fromkeys(ops + (_source_ops(source, nodes) if trial.paired else []))),
+        tuple(dict.fromkeys(ops + (source_ops(source, nodes) if trial.paired else []))),
         trail(source, graph, nodes[0], layer),
         f"{listed(ops, 5)} in {place(layer, nodes)}",
     )

@@ -33,8 +33,11 @@ def state_fault(standard: Standard, paired: Paired, case: Case, outputs: Outputs
     source, names = standard.source, [port.name for port in standard.source.outputs]
     with source.reference() as runner:
         forgetful = by_call(runner.once(feeds, names) for feeds in case.calls)
+    dropped, carried = standard.oracle.alike(case, outputs, forgetful), {state.variable for state in paired.state}
     variables = [state["input"].removesuffix(":0") for state in source.states]
-    return of_file.lost_state(variables, dropped=standard.oracle.alike(case, outputs, forgetful)).but(
+    if not dropped and carried.issuperset(variables):
+        return None  # it carries its state, and updates it wrongly
+    return of_file.lost_state(variables, dropped).but(
         layer=weight_layer(source, source.states[0]["input"]) if source.states else None,
         ops=tuple(dict.fromkeys(state["writer"] for state in source.states)),
     )

@@ -15,8 +15,8 @@ from xrt.core.report import Culprit
 from xrt.core.targets import Target
 from xrt.core.tensors import Array, Tensors
 from xrt.core.wording import listed
-from xrt.diagnose.edits import without_attribute
 from xrt.diagnose.taps import step
+from xrt.formats.onnx.edits import without_attribute
 from xrt.formats.onnx.model import OnnxModel
 from xrt.judge.standard import Outcome
 from xrt.sources.subject import OnnxFile
@@ -106,7 +106,7 @@ class Hearing:
         near = _gap(before, theirs) / CLOSED
         for node in self.file.graph.nodes:
             for key in node.attrs:
-                edited = without_attribute(node, key).applied(self.file.model)
+                edited = without_attribute(self.file.model, node.name, key)
                 results = (self._run(party, edited) for party in (other, suspect))
                 if all(self.same(result, theirs) or _gap(result, theirs) < near for result in results):
                     matters = key in IGNORED_BY_REFERENCE.get(node.op, ()) or self._moves_reference(edited, theirs)

@@ -11,6 +11,7 @@ from xrt.core.cases import Case
 from xrt.core.tensors import Array
 from xrt.formats.onnx.exporting import Export
 from xrt.formats.paired import Paired
+from xrt.judge.accounting.account import Account
 from xrt.judge.invariants import Invariant, derive, scaled
 from xrt.judge.oracle import Oracle
 from xrt.judge.trials import Trial
@@ -67,6 +68,7 @@ class Outcome:
     paired: Paired | None = None
     trials: Sequence[Trial] = ()
     weights: WeightReport | None = None
+    account: Account | None = None
 
     @property
     def source(self) -> Subject:

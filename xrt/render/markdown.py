@@ -54,6 +54,8 @@ def _model(part: Report) -> Iterator[str]:
         lines.append(f"- and {len(part.findings) - MAX_FINDINGS} more findings in report.json")
     if lines:
         yield "\n".join(lines)
+    if model.accounted:
+        yield f"**Accounted for:** {model.accounted.text}"
     if model.coverage:
         yield f"**Coverage:** {escape(model.coverage.text)}"
         if model.coverage.tried:

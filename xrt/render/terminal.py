@@ -142,6 +142,8 @@ def _of_cases(model: ModelSummary) -> Iterator[tuple[str, str]]:
     if domains := [f"{port.name} {shape_text(port.shape)}: {port.domain}" for port in model.inputs if port.domain]:
         more = f"; and {len(domains) - MAX_INPUTS} more" if domains[MAX_INPUTS:] else ""
         yield "inputs", "; ".join(domains[:MAX_INPUTS]) + more
+    if model.accounted:
+        yield "accounted", model.accounted.text
     if model.verdict is not Verdict.FAIL:
         if model.coverage:
             yield "coverage", model.coverage.text

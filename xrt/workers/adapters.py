@@ -5,7 +5,7 @@ from __future__ import annotations
 import importlib
 import os
 import tempfile
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from types import ModuleType
 from typing import Any
@@ -71,6 +71,21 @@ class Loaded:
             raise Stopped("cannot-run", f"it gives no output named {missing[0]}")
         held = self._containers
         return {name: held[name].unpack(results[name]) if name in held else _array(results[name]) for name in fetches}
+
+    def run_each(self, trials: Sequence[Tensors], fetches: list[str], carry: Mapping[str, str]) -> list[Tensors | None]:
+        """The tensors of each trial, or None if it is refused. With `carry` they are consecutive calls."""
+        results, carried = [], {}  # type: (list[Tensors | None], dict[str, Array])
+        for feeds in trials:
+            try:
+                outputs = self.run({**feeds, **carried}, fetches)
+            except MemoryError:
+                raise
+            except Exception:  # a runtime's errors share no other base class
+                results.append(None)
+                continue
+            carried = {target: outputs[source] for source, target in carry.items()}
+            results.append({name: value for name, value in outputs.items() if isinstance(value, np.ndarray)})
+        return results
 
     def reset(self) -> None:
         """Forget any state, before a case's first call."""

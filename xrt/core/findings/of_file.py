@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from xrt.core.findings import coded, error, note, warning
+from xrt.core.findings import coded, error, note, warning, with_evidence
 from xrt.core.report import Culprit, Finding, Kind, Severity
-from xrt.core.wording import listed, sentence
+from xrt.core.wording import counted, listed, sentence
 
 EXPORT = Culprit.EXPORT
 
@@ -169,9 +169,9 @@ def swapped_ports(side: str, first: str, second: str) -> Finding:
 
 
 @coded
-def wrong_node(place: str, op: str, fault: str, of_weight: bool) -> Finding:
-    """One node is wrong, and an edit of it gives the source's values there."""
-    return error(Kind.WEIGHTS if of_weight else Kind.MISMATCH, EXPORT, f"In {place}, {op} {fault}.")
+def extra_ops(place: str, ops: Sequence[str]) -> Finding:
+    """The file has ops that the source does not."""
+    return error(Kind.MISMATCH, EXPORT, f"In {place}, the exported {listed(ops, 4)} is not in the source.")
 
 
 @coded
@@ -212,6 +212,28 @@ def wrong_in_float64(output: str, deviation: str) -> Finding:
     """The file is wrong by less than float32 can show."""
     message = f"In float64, where rounding cannot hide it, {output} of the export is {deviation}."
     return error(Kind.MISMATCH, EXPORT, message)
+
+
+@coded
+def unexplained_difference(place: str, difference: str, condition: str | None) -> Finding:
+    """Some nodes differ from the source's on free operands, and no case shows it."""
+    message = f"In {place}, the file differs from the source, though no case shows it."
+    why = difference + (f"; the outputs can differ {condition}" if condition else "")
+    advice = "export it again; or, if the source can never bring it such values, state its inputs with --range"
+    return warning(Kind.UNEXPLAINED, EXPORT, message, why=why, next=advice)
+
+
+@coded
+def untested_nodes(count: int) -> Finding:
+    """The file is not the same graph as the source's, and the two could not be run side by side."""
+    message = f"The file is not the same graph as the source, and {counted(count, 'node')} could not be tested alone."
+    return warning(Kind.UNEXPLAINED, Culprit.UNKNOWN, message)
+
+
+def shown_when(finding: Finding, condition: str | None) -> Finding:
+    if condition is None:
+        return finding
+    return with_evidence(finding, condition=condition).but(message=f"{finding.message} It shows {condition}.")
 
 
 def as_weight(located: Finding, weight: Finding) -> Finding:

@@ -129,7 +129,7 @@ class OnnxModel:
         except (ValueError, TypeError, KeyError, OverflowError) as error:
             raise Unreadable(f"has a damaged or truncated weight, {tensor.name}") from error
         _name_nodes(model.graph)
-        _sort_nodes(model.graph)
+        sort_nodes(model.graph)
         # A fresh parse gives back the memory that the weights took.
         return cls(onnx.ModelProto.FromString(model.SerializeToString()), folder, was_sparse)
 
@@ -276,7 +276,7 @@ def _name_nodes(graph: onnx.GraphProto) -> None:
         taken.add(node.name)
 
 
-def _sort_nodes(graph: onnx.GraphProto) -> None:
+def sort_nodes(graph: onnx.GraphProto) -> None:
     made = {name: index for index, node in enumerate(graph.node) for name in node.output if name}
     needs = {index: {made[name] for name in reads(node) if name in made} for index, node in enumerate(graph.node)}
     if all(earlier < index for index, before in needs.items() for earlier in before):

@@ -1,0 +1,130 @@
+"""Explain a wrong file by the places where it differs from its counterpart."""
+
+from __future__ import annotations
+
+import dataclasses
+from collections.abc import Iterator
+
+import numpy as np
+
+from xrt.core import targets
+from xrt.core.cases import Case
+from xrt.core.errors import Stopped
+from xrt.core.findings import Notes, of_file, with_evidence
+from xrt.core.report import Finding
+from xrt.diagnose import cure, exports, repro
+from xrt.diagnose.excerpt import Excerpt
+from xrt.diagnose.taps import step
+from xrt.diagnose.trail import Place, layer_near, layer_of, place, source_ops, trail
+from xrt.diagnose.whole import wrong_outputs
+from xrt.formats.onnx.cut import cut
+from xrt.formats.onnx.edits import grafted
+from xrt.formats.onnx.model import OnnxModel
+from xrt.formats.paired import Paired
+from xrt.judge.accounting import account
+from xrt.judge.accounting.agreement import allowance, excess
+from xrt.judge.accounting.sides import Side
+from xrt.judge.standard import Outcome
+
+# Each repro is run before it is offered, which takes about a second.
+MAX_REPROS = 3
+
+
+def _is_wrong(outcome: Outcome, paired: Paired, case: Case) -> bool:
+    try:
+        with paired.file.reference() as runner:
+            return bool(wrong_outputs(outcome.standard, paired, case, paired.run_case(runner, case)))
+    except Stopped:
+        return True
+
+
+def located(outcome: Outcome, found: account.Place) -> Place:
+    """By the counterpart's names, which keep the source's layers whatever the file has done with its own."""
+    said, source, probes = found.description, outcome.source, found.difference.region.probes
+    near = [(probes.source.graph, node) for node in said.source_nodes] + [(probes.file.graph, n) for n in said.nodes]
+    layer = next(filter(None, (layer_near(source, graph, node) for graph, node in near)), None)
+    ops = [node.op for _, node in near] + source_ops(source, said.source_nodes)
+    where = trail(source, *near[0], layer) if near else None
+    names = tuple(node.name for node in said.nodes)
+    return Place(layer, names, tuple(dict.fromkeys(ops)), where, place(layer, said.nodes))
+
+
+def _finding(outcome: Outcome, found: account.Place, at: Place) -> Finding:
+    said = found.description
+    ours, theirs = ([node.op for node in nodes] for nodes in (said.source_nodes, said.nodes))
+    layers = [*dict.fromkeys(filter(None, (layer_of(outcome.source, node) for node in said.source_nodes)))]
+    if said.lacks:
+        finding = of_file.lost_layers(layers) if len(layers) > 1 else of_file.lost_ops(at.text, ours)
+    else:
+        finding = of_file.wrong_region(at.text, theirs, ours) if ours else of_file.extra_ops(at.text, theirs)
+    finding = of_file.shown_when(at.of(finding), found.condition)
+    return with_evidence(finding, difference=said.text).but(why=said.text, case=found.case and found.case.name)
+
+
+def _with_repro(outcome: Outcome, paired: Paired, found: account.Place, finding: Finding, at: Place) -> Finding:
+    """The region alone where it shows there, unless another runtime shows that the plain kernels are what is wrong."""
+    region, case, standard, target = found.difference.region, found.case, outcome.standard, targets.stand_in()
+    assert found.witness and case
+    showing, fetch = found.witness.showing, region.end.file
+    feeds, allowed, model = region.for_file(showing.trial.feeds), allowance(showing.wanted), region.probes.file.model
+    if not region.theirs and (maker := model.graph.producer.get(fetch)):  # a gap: the node before it stands for it
+        read = [name for name in maker.inputs if name and name not in model.graph.constants]
+        feeds = step(paired.file, model, paired.feeds(case.feeds), read)
+    part = Excerpt(cut(model, feeds, [fetch], {fetch: showing.wanted}), feeds)
+    if region.theirs and showing.actual is not None:
+        if other := exports.second_opinion(outcome, paired, part, showing.wanted, lambda a, b: excess(a, b) <= 1, at):
+            finding = at.of(other)
+    if len(case.calls) > 1 or showing.actual is None:
+        return finding.but(repro=repro.for_calls(standard, paired, case, finding, target))
+    limits = np.full(showing.wanted.shape, allowed * (showing.wanted.dtype.kind == "f"))
+    return finding.but(repro=repro.for_onnx(standard, finding, target, part, showing.wanted, limits, paired, case))
+
+
+def _mended(found: account.Account) -> OnnxModel | None:
+    """The file with the counterpart's nodes at each place, if they fit as they are."""
+    regions = [each.difference.region for each in found.places]
+    source, model = regions[0].probes.source, regions[0].probes.file.model
+    if not isinstance(source, Side) or source.model.opset != model.opset:
+        return None
+    for region in regions:
+        theirs = {link.source: link.file for link in (*found.links, *region.file_feeds) if link.axes is None}
+        if region.end.axes is not None or not theirs.keys() >= set(region.source_feeds.values()):
+            return None
+        part = source.cut([region.end.source], region.for_source(region.space.example))
+        model = grafted(model, part, {name: theirs[own] for name, own in region.source_feeds.items()}, region.end.file)
+    return model
+
+
+def _with_cure(outcome: Outcome, mended: Paired, case: Case, findings: list[Finding]) -> list[Finding]:
+    found = cure.by_editing(outcome.standard, mended, case, "plain")
+    if not found.whole:
+        return findings
+    found = dataclasses.replace(found, file=repro.keep_cured(outcome.session, mended.file.model))
+    remedy = "putting the source's nodes " + ("in all these places" if len(findings) > 1 else "here")
+    return [found.stated(f, f"{f.why}; {remedy}") if "difference" in f.evidence else f for f in findings]
+
+
+def accounted_faults(outcome: Outcome, paired: Paired, case: Case) -> Iterator[Notes]:
+    """Nothing, unless the counterpart is right on the failing case and some place has a witness that fails."""
+    found = outcome.account
+    if (
+        not found
+        or not found.counterpart
+        or paired is not outcome.paired
+        or _is_wrong(outcome, found.counterpart, case)
+    ):
+        return
+    places = [each for each in found.places if each.case and _is_wrong(outcome, paired, each.case)]
+    if not places:
+        return
+    places.sort(key=lambda each: bool(each.case and each.case.extreme))
+    ats = [located(outcome, each) for each in places]
+    findings = [_finding(outcome, each, at) for each, at in zip(places, ats)]
+    try:
+        for index, each in enumerate(places[:MAX_REPROS]):
+            findings[index] = _with_repro(outcome, paired, each, findings[index], ats[index])
+        if model := _mended(found):
+            findings = _with_cure(outcome, paired.over(model), case, findings)
+    finally:  # running out of time keeps what is known
+        yield Notes(findings)
+    yield Notes(depth=exports.depth_of(outcome, paired, case, [finding.layer for finding in findings], model))
