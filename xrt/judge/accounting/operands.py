@@ -44,8 +44,8 @@ class Limits:
             return values
         low, high = self.low, self.high
         if dtype.kind in "iu":
-            least, most = integer_limits(dtype.name)
-            low, high = math.ceil(max(low, least)), math.floor(min(high, most))
+            ends = integer_limits(dtype.name)
+            low, high = math.ceil(max(low, ends.min)), math.floor(min(high, ends.max))
             if values.dtype.kind == "f":  # the ends of int64 are not floats
                 values = np.rint(np.clip(np.nan_to_num(values), -(2.0**62), 2.0**62)).astype(np.int64)
         with np.errstate(all="ignore"):
