@@ -126,3 +126,21 @@ def test_stock_exports_a_model_too_large_for_one_file(to, tmp_path, monkeypatch)
     hidden = layers[1](layers[0](x))
     np.testing.assert_allclose(session.run(None, {"x": x})[0], hidden if to else layers[2](hidden), atol=1e-4)
     assert (tmp_path / "model.onnx").stat().st_size < 10_000 < (tmp_path / "model.onnx.data").stat().st_size
+
+
+def test_the_stock_commands_zip_becomes_a_file_with_external_data(tmp_path):
+    import zipfile
+
+    from xrt.formats.onnx.export import stock
+
+    weight, path = np.arange(4096, dtype=np.float32), tmp_path / "m.onnx"
+    model = onnx.parser.parse_model('<ir_version: 8, opset_import: ["": 18]> g () => (float[4096] y) { y = Relu(w) }')
+    tensor = model.graph.initializer.add(name="w", dims=[4096], data_type=1, data_location=onnx.TensorProto.EXTERNAL)
+    tensor.external_data.add(key="location", value="w_0")
+    with zipfile.ZipFile(path, "w") as archive:
+        archive.writestr(stock.ZIPPED_MODEL, model.SerializeToString())
+        archive.writestr("w_0", weight.tobytes())
+
+    stock._unzip(str(path))
+
+    assert np.array_equal(onnx.numpy_helper.to_array(onnx.load(path).graph.initializer[0]), weight)

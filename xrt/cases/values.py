@@ -8,7 +8,7 @@ import numpy as np
 
 from xrt.cases.domains import Domain
 from xrt.cases.landmarks import Edge
-from xrt.core.tensors import STRING, Array, Tensors, float_format, is_integer, numpy_dtype
+from xrt.core.tensors import STRING, Array, Tensors, float_format, integer_limits, is_integer, numpy_dtype
 
 # A neighbour is this share of an edge away from it, which rounding cannot cross.
 _NEAR = 1e-3
@@ -26,7 +26,7 @@ def around(edges: Collection[Edge], dtype: str) -> Array:
     on = [edge.value for edge in usable if edge.exact]
     values = np.concatenate([on, steps - near, steps + near, (steps[1:] + steps[:-1]) / 2, 1.5 * ends, 10 * ends])
     if whole:
-        limits = np.iinfo(dtype)
+        limits = integer_limits(dtype)
         values = np.rint(values[(limits.min <= values) & (values < limits.max + 1.0)])
     with np.errstate(over="ignore"):
         typed = np.unique(values).astype(numpy_dtype(dtype))
@@ -36,7 +36,7 @@ def around(edges: Collection[Edge], dtype: str) -> Array:
 def whole_range(like: Array, rng: np.random.Generator, bits: int = 64) -> Array:
     """Positive integers of every length that the type holds, up to `bits`."""
     dtype, shape = like.dtype, like.shape
-    top = min(int(np.iinfo(dtype).max), 2**bits - 1)
+    top = min(int(integer_limits(dtype).max), 2**bits - 1)
     values = rng.integers(top // 2, top, shape, np.uint64, endpoint=True)
     shifts = rng.integers(top.bit_length(), size=shape).astype(np.uint64)
     if shifts.ndim:

@@ -57,9 +57,10 @@ def is_integer(dtype: str) -> bool:
     return dtype.startswith(("int", "uint"))
 
 
-def integer_limits(dtype: str) -> Any:
+def integer_limits(dtype: str | np.dtype) -> Any:
     """`numpy.iinfo`, which itself knows no type of under 8 bits."""
-    return np.iinfo(dtype) if dtype.endswith(("8", "16", "32", "64")) else _ml_dtypes().iinfo(numpy_dtype(dtype))
+    kind = numpy_dtype(str(dtype))
+    return np.iinfo(kind) if kind.kind in "iu" else _ml_dtypes().iinfo(kind)
 
 
 @functools.cache

@@ -16,7 +16,7 @@ from xrt.core.cases import Port
 from xrt.core.tensors import Array, Tensors
 from xrt.formats.onnx.cut import cut
 from xrt.formats.onnx.model import OnnxModel, attribute_value
-from xrt.formats.onnx.walk import all_nodes
+from xrt.formats.onnx.walk import all_nodes, reads
 from xrt.graphs.graph import Graph, Node, names
 from xrt.judge.accounting.engine import Engine, Run
 
@@ -49,10 +49,20 @@ def _schema(op: str, domain: str, version: int) -> onnx.defs.OpSchema | None:
         return None
 
 
+def _name_after_calls(inlined: onnx.GraphProto, original: onnx.GraphProto) -> None:
+    """The file has no inlined nodes, so each is named after the call whose outputs it leads to."""
+    calls = {name: node.name for node in original.node for name in node.output if name}
+    for node in reversed(inlined.node):
+        call = next((calls[name] for name in node.output if name in calls), node.name)
+        calls.update({name: call for name in reads(node) if name and name not in calls})
+        node.name = node.name if node.name == call else f"{call}/{node.name or node.op_type}"
+
+
 def _inlined(model: OnnxModel) -> OnnxModel:
     if not model.proto.functions:
         return model
     proto = onnx.inliner.inline_local_functions(model.proto)
+    _name_after_calls(proto.graph, model.proto.graph)
     taken: set[str] = set()
     for node in all_nodes(proto.graph):
         if not node.name or node.name in taken:

@@ -95,7 +95,7 @@ def _unzip(path: str) -> None:
     """The command writes a large model as a zip, with a file for each weight. Here they share `<path>.data`."""
     with zipfile.ZipFile(path) as archive, open(path + ".data", "wb") as data:
         model = onnx.load_model_from_string(archive.read(ZIPPED_MODEL))
-        for tensor in all_tensors(model.graph):
+        for tensor in all_tensors(model):
             if tensor.external_data:
                 attach.store(tensor, archive.read(tensor.external_data[0].value), data)
     onnx.save(model, path, "protobuf")
