@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 
@@ -12,8 +12,10 @@ from xrt.core.cases import Case
 from xrt.core.errors import Stopped
 from xrt.core.findings import Notes, of_file, with_evidence
 from xrt.core.report import Finding
+from xrt.core.wording import counted
 from xrt.diagnose import cure, exports, repro
 from xrt.diagnose.excerpt import Excerpt
+from xrt.diagnose.faults import fault_of
 from xrt.diagnose.taps import step
 from xrt.diagnose.trail import Place, layer_near, layer_of, place, source_ops, trail
 from xrt.diagnose.whole import wrong_outputs
@@ -46,19 +48,26 @@ def located(outcome: Outcome, found: account.Place) -> Place:
     ops = [node.op for _, node in near] + source_ops(source, said.source_nodes)
     where = trail(source, *near[0], layer) if near else None
     names = tuple(node.name for node in said.nodes)
-    return Place(layer, names, tuple(dict.fromkeys(ops)), where, place(layer, said.nodes))
+    return Place(layer, names, tuple(dict.fromkeys(ops)), where, place(layer, said.source_nodes or said.nodes))
+
+
+def _plain(outcome: Outcome, found: account.Place, at: Place) -> Finding:
+    said, region = found.description, found.difference.region
+    ours, theirs = ([node.op for node in nodes] for nodes in (said.source_nodes, said.nodes))
+    if said.lacks:
+        layers = [*dict.fromkeys(filter(None, (layer_of(outcome.source, node) for node in said.source_nodes)))]
+        return of_file.lost_layers(layers) if len(layers) > 1 else of_file.lost_ops(at.text, ours)
+    if len(theirs) == 1 and not ours:
+        return of_file.wrong_node(at.text, theirs[0], "is not in the source", False)
+    single = len(ours) == len(theirs) == 1 and set(region.operands) == set(region.source_feeds.values())
+    if single and (fault := fault_of(region.probes.source, said.source_nodes[0], region.probes.file, said.nodes[0])):
+        return of_file.wrong_node(at.text, theirs[0], *fault)
+    return of_file.wrong_region(at.text, theirs, ours)
 
 
 def _finding(outcome: Outcome, found: account.Place, at: Place) -> Finding:
-    said = found.description
-    ours, theirs = ([node.op for node in nodes] for nodes in (said.source_nodes, said.nodes))
-    layers = [*dict.fromkeys(filter(None, (layer_of(outcome.source, node) for node in said.source_nodes)))]
-    if said.lacks:
-        finding = of_file.lost_layers(layers) if len(layers) > 1 else of_file.lost_ops(at.text, ours)
-    else:
-        finding = of_file.wrong_region(at.text, theirs, ours) if ours else of_file.extra_ops(at.text, theirs)
-    finding = of_file.shown_when(at.of(finding), found.condition)
-    return with_evidence(finding, difference=said.text).but(why=said.text, case=found.case and found.case.name)
+    finding, text = of_file.shown_when(at.of(_plain(outcome, found, at)), found.condition), found.description.text
+    return with_evidence(finding, difference=text).but(why=text, case=found.case and found.case.name)
 
 
 def _with_repro(outcome: Outcome, paired: Paired, found: account.Place, finding: Finding, at: Place) -> Finding:
@@ -95,13 +104,23 @@ def _mended(found: account.Account) -> OnnxModel | None:
     return model
 
 
-def _with_cure(outcome: Outcome, mended: Paired, case: Case, findings: list[Finding]) -> list[Finding]:
+def _with_cure(outcome: Outcome, mended: Paired, case: Case, findings: list[Finding], edits: int) -> list[Finding]:
     found = cure.by_editing(outcome.standard, mended, case, "plain")
     if not found.whole:
         return findings
     found = dataclasses.replace(found, file=repro.keep_cured(outcome.session, mended.file.model))
-    remedy = "putting the source's nodes " + ("in all these places" if len(findings) > 1 else "here")
+    others = f", with {counted(edits - 1, 'other edit')}," * (edits > 1)
+    remedy = f"putting the source's nodes here{others}"
     return [found.stated(f, f"{f.why}; {remedy}") if "difference" in f.evidence else f for f in findings]
+
+
+def _failing(outcome: Outcome, paired: Paired, places: Sequence[account.Place], case: Case) -> Iterator[account.Place]:
+    """With --only-inputs a witness is no case, and only what shows on the user's own inputs counts."""
+    for each in places:
+        if each.case and _is_wrong(outcome, paired, each.case):
+            yield each
+        elif not each.case and each.witness and each.difference.region.plainly:
+            yield dataclasses.replace(each, case=case)
 
 
 def accounted_faults(outcome: Outcome, paired: Paired, case: Case) -> Iterator[Notes]:
@@ -114,7 +133,7 @@ def accounted_faults(outcome: Outcome, paired: Paired, case: Case) -> Iterator[N
         or _is_wrong(outcome, found.counterpart, case)
     ):
         return
-    places = [each for each in found.places if each.case and _is_wrong(outcome, paired, each.case)]
+    places = list(_failing(outcome, paired, found.places, case))
     if not places:
         return
     places.sort(key=lambda each: bool(each.case and each.case.extreme))
@@ -124,7 +143,7 @@ def accounted_faults(outcome: Outcome, paired: Paired, case: Case) -> Iterator[N
         for index, each in enumerate(places[:MAX_REPROS]):
             findings[index] = _with_repro(outcome, paired, each, findings[index], ats[index])
         if model := _mended(found):
-            findings = _with_cure(outcome, paired.over(model), case, findings)
+            findings = _with_cure(outcome, paired.over(model), case, findings, len(found.places))
     finally:  # running out of time keeps what is known
         yield Notes(findings)
     yield Notes(depth=exports.depth_of(outcome, paired, case, [finding.layer for finding in findings], model))

@@ -146,6 +146,8 @@ def _depth(
 def _suspects(locator: Locator, region: Region) -> list[Node]:
     graph = locator.graph
     working = [n for n in region.nodes if n.op not in IDENTITIES and not graph.varying.isdisjoint(n.outputs)]
+    if not working and (copy := graph.producer.get(region.tensor)) and copy.op in IDENTITIES:
+        return [copy]
     if not working:  # an op was lost: name the node before the gap or, at an input, the one after it
         before = graph.source_of(region.tensor, IDENTITIES | {"Transpose"}) or graph.source_of(region.tensor)
         return [before] if before else list(region.nodes[-1:]) or graph.consumers.get(region.tensor, [])[:1]

@@ -169,9 +169,9 @@ def swapped_ports(side: str, first: str, second: str) -> Finding:
 
 
 @coded
-def extra_ops(place: str, ops: Sequence[str]) -> Finding:
-    """The file has ops that the source does not."""
-    return error(Kind.MISMATCH, EXPORT, f"In {place}, the exported {listed(ops, 4)} is not in the source.")
+def wrong_node(place: str, op: str, fault: str, of_weight: bool) -> Finding:
+    """One node is not the source's: it has another op, attribute or constant, or should not be there."""
+    return error(Kind.WEIGHTS if of_weight else Kind.MISMATCH, EXPORT, f"In {place}, {op} {fault}.")
 
 
 @coded

@@ -152,7 +152,7 @@ def _rewired(region: Region) -> Description:
     if not nodes:
         return Description((), (), "the file gives another tensor here")
     if nodes[0].bodies:
-        return Description(tuple(nodes), (), f"the nodes inside {nodes[0].op} are connected differently")
+        return Description(tuple(nodes), region.ours[-1:], f"the nodes inside {nodes[0].op} are connected differently")
     same = set(region.source_feeds.values()) == {link.source for link in region.file_feeds}
     text = "operands are in another order" if same and len(region.theirs) == 1 else "operands are not the source's"
     return Description(tuple(nodes), region.ours[:1], f"{nodes[0].op}'s {text}")

@@ -13,8 +13,9 @@ MAX_WARNINGS = 5
 
 
 def _is_shown(place: Place, outcome: Outcome) -> bool:
+    plain = place.difference.region.plainly if place.witness and not place.case else ()
     return any(
-        place.case in trial.stops or (trial.failing_case and place.case in trial.judgement.failed)
+        place.case in trial.stops or (trial.failing_case and (plain or place.case in trial.judgement.failed))
         for trial in outcome.file_trials
     )
 
