@@ -184,9 +184,10 @@ def test_a_state_runs_until_its_window_is_full(check, tmp_path):
         saved(tmp_path / f"{index}.onnx", signature, body.format(window))
         for index, window in enumerate((90.0, 90.0, 80.0))
     )
-    options = {"state": {"m": "n"}, "value": {"n": [0]}, "diagnosis_time": 0}
+    options = {"state": {"m": "n"}, "value": {"n": [0]}}
 
-    assert "183 calls" in check(source, onnx=wrong, **options).findings[0].case
+    finding = check(source, onnx=wrong, **options).findings[0]
+    assert (finding.severity, finding.culprit) == ("error", "export") and finding.code != "lost-state"
     passed = check(source, onnx=twin, **options)
     assert passed.verdict == "pass" and "up to 183 calls in a row, with --state" in render(passed, 200).plain
     assert "single calls, no --state" in render(check(source, onnx=twin), 200).plain
@@ -227,3 +228,14 @@ def test_a_costly_model_gets_no_large_batch_and_no_long_square(check, tmp_path):
     cases = " ".join(check(model, on=["ort"]).models[0].cases)
 
     assert "of size 49" in cases and "1031" not in cases and "a large batch" not in cases
+
+
+def test_ids_past_a_one_hot_are_sent_only_where_a_graph_provides_for_them(check, tmp_path):
+    def model(name, prepare):
+        return saved_function(tmp_path / name, lambda x: tf.one_hot(prepare(x), 10), x=([None, 3], "int32"))
+
+    source, clamped = model("a", lambda x: x), model("b", lambda x: tf.minimum(x, 9))
+    healthy = check(source, stock=True)
+    wrong = check(source, onnx=export_of(check(clamped, on=["ort"])), on=["ort"], diagnosis_time=0)
+
+    assert (healthy.verdict, complaints(healthy), wrong.verdict) == ("pass", [], "fail")

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -58,7 +58,7 @@ class Extras:
             changed = change(np.stack([feeds[name] for feeds in calls]))
             yield from (feeds | {name: np.asarray(row)} for feeds, row in zip(calls, changed))
 
-    def offer(self, label: str, offered: Iterable[Feeds], guessed: bool = False) -> None:
+    def offer(self, label: str, offered: Iterable[Feeds], guessed: bool = False, excused: Collection[str] = ()) -> None:
         """Inputs that differ only in their rows share a case. Nothing vouches for the scale of `guessed` ones."""
         groups: list[list[Feeds]] = []
         for feeds in offered:
@@ -73,9 +73,9 @@ class Extras:
                 groups.append([kept])
                 self.left -= self.fixed_work
         for group in groups:
-            if not self.is_defined(self.joined(group)):
+            if not self.is_defined(self.joined(group), excused):
                 parts = group if len(group) > 1 else self._quarters(group[0])
-                group = [feeds for feeds in parts if self.is_defined(feeds)]
+                group = [feeds for feeds in parts if self.is_defined(feeds, excused)]
             if group:
                 self.add(label, (self.joined(group),) * self.book.calls, guessed)
 
@@ -100,10 +100,10 @@ class Extras:
         sound = ~np.any([mask.reshape(rows, -1).any(1) for mask in broken], 0)
         return feeds | {name: feeds[name][sound] for name in self.batched} if sound.any() else None
 
-    def is_defined(self, feeds: Tensors) -> bool:
-        """Whether no op on the way meets operands on which runtimes may honestly differ."""
+    def is_defined(self, feeds: Tensors, excused: Collection[str] = ()) -> bool:
+        """Whether no node on the way but the `excused` meets operands on which runtimes may honestly differ."""
         survey = self.book.look(feeds)
-        if survey is None or not self._excused.issuperset(survey["undefined"]):
+        if survey is None or not self._excused.union(excused).issuperset(survey["undefined"]):
             return False
         if not set(self.plain["empty"]).issuperset(survey["empty"]):
             return False

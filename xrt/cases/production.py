@@ -44,7 +44,7 @@ def add_cases(extras: Extras, graph: Graph, ports: Sequence[Port], pinned: Sizes
     converted = file is not None and file.converted
     file = None if converted else file
     inputs = _numeric_inputs(extras, graph, ports)
-    _add_values(extras, inputs, file, converted)
+    _add_values(extras, graph, inputs, file, converted)
     marks = landmarks.sizes(graph)
     others = landmarks.sizes(file.graph) if file else marks
     if extras.book.calls > 1:
@@ -66,7 +66,9 @@ def _numeric_inputs(extras: Extras, graph: Graph, ports: Sequence[Port]) -> list
     ]
 
 
-def _add_values(extras: Extras, inputs: Sequence[_Input], file: Counterpart | None, converted: bool) -> None:
+def _add_values(
+    extras: Extras, graph: Graph, inputs: Sequence[_Input], file: Counterpart | None, converted: bool
+) -> None:
     def of_each(aim: Callable[[_Input], Iterator[Feeds]]) -> Iterator[Feeds]:
         return itertools.chain.from_iterable(map(aim, inputs))
 
@@ -76,7 +78,9 @@ def _add_values(extras: Extras, inputs: Sequence[_Input], file: Counterpart | No
         edges = landmarks.edges(file.graph)
         theirs = {ours: edges.get(name, set()) for ours, name in file.inputs.items()}
         between = of_each(lambda each: each.between(theirs.get(each.port.name, set())))
-        extras.offer("at the file's edges", between, guessed=True)
+        # Where the file provides for ids that a one-hot has no column for, it must give the source's zeros.
+        one_hots = [node.name for node in graph.nodes if node.op == "OneHot"]
+        extras.offer("at the file's edges", between, guessed=True, excused=one_hots)
     extras.offer("empty rows", _blank(extras))
     extras.offer("the whole range", of_each(_Input.whole_range), guessed=True)
 

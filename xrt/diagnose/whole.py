@@ -6,6 +6,9 @@ import dataclasses
 import itertools
 from collections.abc import Iterator
 
+import numpy as np
+
+from xrt.cases.casebook import STATE_CALLS
 from xrt.core.cases import Case, by_call, output_of
 from xrt.core.errors import Stopped
 from xrt.core.findings import of_file
@@ -28,7 +31,10 @@ def wrong_outputs(standard: Standard, paired: Paired, case: Case, outputs: Outpu
 
 def state_fault(standard: Standard, paired: Paired, case: Case, outputs: Outputs) -> Finding | None:
     """Right on the first call and wrong after it."""
-    if len(case.calls) == 1 or any(key == output_of(key) for key in wrong_outputs(standard, paired, case, outputs)):
+    wrong = wrong_outputs(standard, paired, case, outputs) if len(case.calls) > 1 else []
+    early = by_call([dict.fromkeys(map(output_of, wrong), np.zeros(0))] * STATE_CALLS)
+    # A file that is right for longer than an ordinary case does carry its state.
+    if not any(key in early for key in wrong) or any(key == output_of(key) for key in wrong):
         return None
     source, names = standard.source, [port.name for port in standard.source.outputs]
     with source.reference() as runner:

@@ -35,8 +35,8 @@ MAX_TAPPED_STEPS = 20_000
 
 def _is_undefined(op: str, operands: Sequence[Array], result: Array) -> bool:
     """Whether runtimes may honestly differ on these operands."""
-    if op == "OneHot":  # ONNX counts a negative index from the end
-        return bool(operands[0].min() < 0)
+    if op == "OneHot":  # ONNX counts a negative index from the end, and not every runtime survives one past it
+        return bool(operands[0].min() < 0 or operands[0].max() >= operands[1].max())
     if op in _ADDING:
         if not is_integer(dtype_name(result)) or not operands[0].size:
             return False
