@@ -118,6 +118,12 @@ PAIRS = {
 }
 
 
+@pytest.fixture(autouse=True)
+def no_witnesses(monkeypatch):
+    """The search for witnesses would find most of these too, and hide a case that is no longer generated."""
+    monkeypatch.setattr("xrt.commands.check.with_witnesses", lambda standard, *_, **__: (standard, None))
+
+
 def saved(path, signature, body):
     used = {name: value for name, value in WEIGHTS.items() if name in body}
     return saved_onnx(path, f"g {signature} {{ {body.replace('; ', chr(10))} }}", **used)

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any, TypedDict
 
 import numpy as np
 
-from xrt.core.tensors import Array, dtype_name, float_format, is_float, is_integer, largest
+from xrt.core.tensors import Array, dtype_name, float_format, integer_limits, is_float, is_integer, largest
 from xrt.workers.jitter import CONVOLUTIONS, PRODUCTS, RANKINGS, RUNNING_SUMS, SUMS, names, product_depth
 
 if TYPE_CHECKING:
@@ -42,12 +42,12 @@ def _is_undefined(op: str, operands: Sequence[Array], result: Array) -> bool:
             return False
         factors = [largest(array) for array in operands[: 1 + (op in PRODUCTS)]]
         terms = max(operands[0].size // result.size, *operands[0].shape[-1:], 1)
-        return math.prod(factors) * terms > min(np.iinfo(result.dtype).max, 2**53)
+        return math.prod(factors) * terms > min(integer_limits(dtype_name(result)).max, 2**53)
     if op != "Cast":
         return any(is_float(dtype_name(a)) and np.isnan(a.max(initial=0)) for a in operands)
     if not is_integer(dtype_name(result)) or operands[0].dtype.kind not in "iuf":
         return False
-    limits = np.iinfo(result.dtype)
+    limits = integer_limits(dtype_name(result))
     return not limits.min - 1 < operands[0].min().item() <= operands[0].max().item() < limits.max + 1
 
 
