@@ -126,12 +126,7 @@ def _failing(outcome: Outcome, paired: Paired, places: Sequence[account.Place], 
 def accounted_faults(outcome: Outcome, paired: Paired, case: Case) -> Iterator[Notes]:
     """Nothing, unless the counterpart is right on the failing case and some place has a witness that fails."""
     found = outcome.account
-    if (
-        not found
-        or not found.counterpart
-        or paired is not outcome.paired
-        or _is_wrong(outcome, found.counterpart, case)
-    ):
+    if not found or paired is not outcome.paired or (found.counterpart and _is_wrong(outcome, found.counterpart, case)):
         return
     places = list(_failing(outcome, paired, found.places, case))
     if not places:

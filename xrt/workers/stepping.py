@@ -68,6 +68,7 @@ def needed_steps(steps: Sequence[Step], known: Iterable[str], wanted: Iterable[s
 
 class Stepper:
     channel_axis = -1
+    refusals: tuple[type[Exception], ...] = ()
 
     def __init__(self, steps: list[Step], constants: Mapping[str, Any], options: StepOptions) -> None:
         self.steps = steps
@@ -104,6 +105,24 @@ class Stepper:
         if self.replay:
             return self._replay(values, fetches)
         return dict(zip(fetches, map(self.shown, fetches, self.evaluate(self.steps, values, fetches))))
+
+    def run_each(self, trials: Sequence[Tensors], fetches: list[str], carry: Mapping[str, str]) -> list[Tensors | None]:
+        """Run from whichever tensors each trial feeds, state included. None stands for one that a kernel refuses."""
+        plan = needed_steps(self.steps, trials[0], fetches)
+        if not {*trials[0], *(name for step in plan for name in step.outputs)} >= set(fetches):
+            return [None] * len(trials)  # they are inside a part that runs only as a whole
+        results: list[Tensors | None] = []
+        carried: Tensors = {}
+        for feeds in trials:
+            try:
+                values = self.evaluate(plan, {n: self.native(a) for n, a in {**feeds, **carried}.items()}, fetches)
+            except self.refusals:
+                results.append(None)
+                continue
+            found = {name: array for name, array in zip(fetches, map(self.array, values)) if array is not None}
+            carried = {target: found[name] for name, target in carry.items()}
+            results.append(found)
+        return results
 
     def survey(self, feeds: Tensors, fetches: list[str]) -> dict[str, Any]:
         """The outputs, and what each op saw on the way."""

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 from xrt.core.findings import coded, doubt, error, note, warning, with_evidence
 from xrt.core.installation import Plugin
@@ -178,3 +178,15 @@ def plugin_breaks_run(plugin: Plugin, of_export: bool, fault: Finding) -> Findin
     """A run stops only while a plugin is loaded."""
     side = "the export" if of_export else "TensorFlow's own run"
     return fault.but(culprit=PLUGIN, message=f"The plugin {plugin} breaks {side}. {fault.message}", next=_off(plugin))
+
+
+@coded
+def race(
+    runtime: str, ops: Sequence[str], place: str, shapes: Mapping[str, Sequence[int]], culprit: Culprit
+) -> Finding:
+    """With threads on, the same large operands give different results from run to run."""
+    message = f"In {place}, {runtime}'s {listed(ops, 3)} varies from run to run when an index is much repeated."
+    inputs = listed((f"{name} {list(shape)}" for name, shape in shapes.items()), 3)
+    seen = f"the file gave two answers for one input, of {inputs}" if shapes else "it did so alone, on large operands"
+    advice = "run it on one thread, or use xrt's own export, which writes float32 sums as a ScatterElements"
+    return (error if shapes else warning)(Kind.NONDETERMINISTIC, culprit, message, why=seen, next=advice)

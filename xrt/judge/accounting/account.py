@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
 from dataclasses import dataclass
 
 from xrt.core.cases import Case
@@ -19,6 +19,7 @@ from xrt.judge.accounting.links import Link
 from xrt.judge.accounting.matching import Matcher
 from xrt.judge.accounting.pairs import Pairs
 from xrt.judge.accounting.probes import Interface, Probes
+from xrt.judge.accounting.races import Race, race_in
 from xrt.judge.accounting.regions import Difference, Region
 from xrt.judge.accounting.sides import Side
 from xrt.judge.accounting.witness import Accepts, Search, Witness
@@ -39,6 +40,7 @@ class Place:
     condition: str | None = None
     # The witness, as one of the check's cases.
     case: Case | None = None
+    race: Race | None = None
 
 
 @dataclass(frozen=True, eq=False)
@@ -90,7 +92,9 @@ def _matched(source: Side, file: Side, interface: Interface) -> tuple[Pairs, boo
     return pairs, all(map(pairs.holds, interface.ends))
 
 
-def _settled(difference: Difference, earlier: Sequence[Place], pairs: Pairs, accepts: Accepts) -> Place | None:
+def settled(
+    difference: Difference, earlier: Sequence[Place], accepts: Accepts, clears: Callable[[Difference, Search], bool]
+) -> Place | None:
     """None if the difference cannot show, or is an earlier one seen from another of its results."""
     said, proved = describe(difference.region), [place.description for place in earlier if place.witness]
     involved = {node for other in proved for node in (*other.nodes, *other.source_nodes)}
@@ -99,9 +103,11 @@ def _settled(difference: Difference, earlier: Sequence[Place], pairs: Pairs, acc
     if len(proved) >= MAX_WITNESSES:
         return Place(difference, said)
     search = Search(difference, accepts)
+    if race := race_in(difference, search):
+        return Place(difference, said, race=race)
     if witness := search.find():
         return Place(difference, said, witness, condition(witness, search))
-    return None if search.refused or is_cleared(difference, pairs, search) else Place(difference, said)
+    return None if search.refused or clears(difference, search) else Place(difference, said)
 
 
 def _examined(pairs: Pairs, probes: Probes, accepts: Accepts) -> Account:
@@ -111,7 +117,7 @@ def _examined(pairs: Pairs, probes: Probes, accepts: Accepts) -> Account:
         matcher.run()
         complete = True
         for difference in matcher.differences:
-            place = _settled(difference, places, pairs, accepts)
+            place = settled(difference, places, accepts, lambda each, search: is_cleared(each, pairs, search))
             places += [place] if place else []
             cleared += [] if place else [difference.region]
     except (OutOfTime, Interrupted):

@@ -15,7 +15,7 @@ from xrt.judge.accounting.witness import Search
 # How many paired tensors later, and how many nodes earlier, the two sides may make up for a difference.
 MAX_LATER, MAX_EARLIER = 4, 3
 # These hide most differences and pass on a few, so agreement behind them is luck.
-_DECISIONS = names(
+DECISIONS = names(
     "ArgMax ArgMin TopK Greater GreaterOrEqual Less LessOrEqual Equal Round Floor Ceil Sign ReduceMax ReduceMin"
 )
 
@@ -35,7 +35,7 @@ def _later(pairs: Pairs, region: Region) -> Iterator[tuple[Link, set[str]]]:
     outputs = {pairs.file.original(link.file) for link in region.probes.interface.ends}
     live, passed, waiting = {region.end.file}, {region.end.source}, graph.descendants([region.end.file])
     for index, node in enumerate(waiting):
-        if node.op in _DECISIONS or not outputs.isdisjoint(live):
+        if node.op in DECISIONS or not outputs.isdisjoint(live):
             return
         read = {name for later in waiting[index + 1 :] for name in later.inputs} | outputs
         live = (live | set(node.outputs)) & read
@@ -44,7 +44,7 @@ def _later(pairs: Pairs, region: Region) -> Iterator[tuple[Link, set[str]]]:
         passed.update(pairs.links[name].source for name in node.outputs if name in pairs.links)
 
 
-def _agrees(wider: Region, shown: Sequence[Showing]) -> bool:
+def agrees(wider: Region, shown: Sequence[Showing]) -> bool:
     example = wider.space.example
     again = [
         Trial({name: showing.trial.feeds.get(name, array) for name, array in example.items()}) for showing in shown
@@ -55,9 +55,7 @@ def _agrees(wider: Region, shown: Sequence[Showing]) -> bool:
 def _heals(pairs: Pairs, region: Region, shown: Sequence[Showing], inside: set[str]) -> bool:
     inside = inside | {name for node in region.ours for name in node.outputs}
     later = itertools.islice(_later(pairs, region), MAX_LATER)
-    return any(
-        _agrees(pairs.region(region.probes, end, {*inside, *passed, end.source}), shown) for end, passed in later
-    )
+    return any(agrees(pairs.region(region.probes, end, {*inside, *passed, end.source}), shown) for end, passed in later)
 
 
 def is_cleared(difference: Difference, pairs: Pairs, search: Search) -> bool:

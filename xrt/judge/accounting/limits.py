@@ -24,7 +24,7 @@ _SIZE_SLOTS = {
 _ARITHMETIC = _KEEP_WHOLE | _ROUNDING | REARRANGEMENTS | names("Div Mod Where Clip ReduceProd")
 
 
-def _sizes(graph: Graph) -> set[str]:
+def sizing(graph: Graph) -> set[str]:
     found: set[str] = set()
     for node in reversed(list(graph.walk())):
         found.update(name for slot, name in enumerate(node.inputs) if slot in _SIZE_SLOTS.get(node.op, ()))
@@ -52,5 +52,5 @@ def limits_of(side: Counterpart, given: Mapping[str, Limits], taps: Tensors) -> 
     ranges = intervals.propagate(side.graph, {port.name: port.dtype for port in side.inputs}, domains)
     integers = {name for name, array in taps.items() if array.dtype.kind in "iub"}
     whole = _whole(side, integers | {name for name, limits in given.items() if limits.whole})
-    fixed = _sizes(side.graph) | {name for name, limits in given.items() if limits.fixed}
+    fixed = sizing(side.graph) | {name for name, limits in given.items() if limits.fixed}
     return {name: Limits(*ranges.get(name, intervals.UNBOUNDED), name in whole, name in fixed) for name in taps}

@@ -65,6 +65,7 @@ class Space:
 
     # Each pass of a loop costs as much as many elements, and leaves no tensor to count them by.
     loops: bool = False
+    room: int = MAX_ELEMENTS
 
     @property
     def shapes(self) -> dict[str, Shape]:
@@ -86,11 +87,22 @@ class Space:
             return None
         alone = [(size, value)]
         single = [*alone, *((other, 1) for other in self.sizes if other.is_batch and other is not size)]
-        for chosen, room in ((alone, ROOMY), (single, MAX_ELEMENTS)):
+        for chosen, room in ((alone, ROOMY), (single, self.room)):
             found = {name: shape_at(name, shape, chosen) for name, shape in self.shapes.items()}
             if max(map(math.prod, found.values()), default=0) <= room:
                 return {name: resized(array, found[name], rng) for name, array in self.example.items()}
         return None
+
+    def grown(self, elements: int) -> Iterator[tuple[Size, int]]:
+        """Each size that can bring the largest tensor to about so many elements, with the value that does."""
+
+        def most(size: Size, value: int) -> int:
+            return max(math.prod(shape_at(name, shape, [(size, value)])) for name, shape in self.shapes.items())
+
+        for size in self.sizes if self.example else ():
+            value = elements * elements // max(most(size, elements), 1)
+            if value > size.usual and elements // 2 < most(size, value) <= 2 * elements:
+                yield size, value
 
 
 @dataclass(frozen=True, eq=False)
@@ -103,6 +115,8 @@ class Trial:
     # Whether the value fills them.
     filled: bool = False
     scale: float | None = None
+    # Whether it is large, and one index throughout.
+    crowded: bool = False
 
     @property
     def is_special(self) -> bool:
@@ -136,6 +150,16 @@ def sized(space: Space, size: Size, values: Iterable[int], rng: np.random.Genera
     for value in values:
         if value > 0 and (feeds := space.sized(size, value, rng)):
             yield Trial(feeds, size=(size, value))
+
+
+def crowded(space: Space, elements: int) -> Iterator[Trial]:
+    """So many updates of one index. They are ones, whose sum no order changes."""
+    for size in space.grown(elements):
+        feeds = {}
+        for name, array in space.example.items():
+            fill = 1 if array.dtype.kind == "f" or not array.size else array.flat[0]
+            feeds[name] = np.full(shape_at(name, array.shape, [size]), fill, array.dtype)
+        yield Trial(feeds, size=size, crowded=True)
 
 
 def scaled(space: Space, scales: Iterable[float], rng: np.random.Generator) -> Iterator[Trial]:

@@ -66,6 +66,8 @@ class Interface:
 class Probes:
     """The first probe has the usual sizes, and each further one changes one size. `taps` is empty if none ran."""
 
+    elements = ELEMENTS
+
     def __init__(self, source: Counterpart, file: Side, interface: Interface, engine: Engine, seed: int) -> None:
         self.source, self.file, self.interface, self.engine = source, file, interface, engine
         self.rng = np.random.default_rng(seed)
@@ -100,7 +102,7 @@ class Probes:
     def _few_rows(self, feeds: Tensors, groups: Sequence[Sequence[Axis]]) -> Tensors:
         for axes in groups:
             if not axes[0][1] and (rows := len(feeds[axes[0][0]])):
-                wanted = min(max(ELEMENTS * rows // max(sum(a.size for a in feeds.values()), 1), 1), ROWS)
+                wanted = min(max(self.elements * rows // max(sum(a.size for a in feeds.values()), 1), 1), ROWS)
                 if wanted < rows and all(axis == 0 for _, axis in axes):
                     feeds = {name: array[:wanted] if (name, 0) in axes else array for name, array in feeds.items()}
         return feeds

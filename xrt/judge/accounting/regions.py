@@ -16,13 +16,15 @@ from xrt.judge.accounting.agreement import errors, excess
 from xrt.judge.accounting.clues import Clues, read_clues
 from xrt.judge.accounting.engine import Run
 from xrt.judge.accounting.links import Link
-from xrt.judge.accounting.operands import Space, Trial, free_operands
+from xrt.judge.accounting.operands import Space, Trial, crowded, free_operands
 from xrt.judge.accounting.probes import Probes
 
 # A region gets as many trials as touch this many elements, within these bounds.
 ELEMENTS, MIN_TRIALS, MAX_TRIALS = 2**22, 8, 240
 # A loop takes some milliseconds, however small its operands.
 LOOP_TRIALS = 60
+# With so many updates of one index, onnxruntime's threads met in most runs, even on two busy cores.
+CROWD, CROWD_RUNS = 2**21, 4
 # So many of the trials that show a difference are kept for the search of a witness.
 MAX_SHOWN = 24
 # Operands are moved by up to this many steps to see what rounding can do, and this many times that is allowed.
@@ -30,7 +32,7 @@ JITTER_STEPS, JITTER_MARGIN = 8, 4
 # onnxruntime's kernels for these are exact to about 3e-7, however small the result.
 _APPROXIMATED = names("Sigmoid Tanh Erf Softplus Elu Selu Celu Exp Log Sin Cos LSTM GRU RNN")
 APPROXIMATION = 2e-6
-_NAN_TESTS = names("IsNaN IsInf")
+_NAN_TESTS = names("IsNaN IsNan IsInf IsFinite")
 
 
 @dataclass(frozen=True, eq=False)
@@ -113,7 +115,8 @@ class Region:
     def differing(self, trials: Sequence[Trial]) -> Iterator[Showing]:
         """The trials that the source takes, and on which the file gives something else or nothing."""
         feeds = [trial.feeds for trial in trials]
-        floor = APPROXIMATION * any(node.op in _APPROXIMATED for node in self.probes.source.flat(self.ours))
+        nodes = [*self.probes.source.flat(self.ours), *self.probes.file.flat(self.theirs)]
+        floor = APPROXIMATION * any(node.op in _APPROXIMATED for node in nodes)
         # Rounding errors add up as a random walk does.
         limit = math.sqrt(max(len(self.ours) / 4, 1))
         for trial, wanted, actual in zip(trials, self.wanted(feeds), self.actual(feeds)):
@@ -143,6 +146,9 @@ class Region:
             found += itertools.islice(self.differing(batch), max(MAX_SHOWN - len(found), 0))
             if len(found) >= MAX_SHOWN:
                 break
+        if not found and any("reduction" in node.attrs for node in self.theirs):
+            for trial in crowded(self.space, CROWD):
+                found += self.differing([trial] * CROWD_RUNS)
         return tuple(found)
 
 

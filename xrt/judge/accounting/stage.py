@@ -18,6 +18,7 @@ from xrt.formats.onnx.model import Unreadable
 from xrt.formats.onnx.validity import unknown_ops
 from xrt.formats.paired import Paired
 from xrt.graphs.graph import names
+from xrt.judge.accounting import converter
 from xrt.judge.accounting.account import Account, Place, account
 from xrt.judge.accounting.agreement import excess
 from xrt.judge.accounting.engine import WorkerEngine
@@ -26,6 +27,7 @@ from xrt.judge.accounting.operands import Limits
 from xrt.judge.accounting.probes import Interface, State
 from xrt.judge.standard import Standard
 from xrt.sources.subject import OnnxFile, Subject, TfModel
+from xrt.workers.runner import Interrupted, OutOfTime
 
 FRESH = "fresh.onnx"
 # What is not matched or searched by then is reported as unexplained.
@@ -160,6 +162,30 @@ class Cases:
         return self._standard.with_cases(reference), dataclasses.replace(found, places=tuple(places))
 
 
+def _of_own_export(standard: Standard, paired: Paired, shaped: Collection[str]) -> tuple[Standard, Account]:
+    """It is its own fresh export, so its counterpart is the source itself, whose ports it names alike."""
+    source, session = standard.source, standard.session
+    untested = Account(tuple(node.name for node in paired.file.graph.nodes))
+    if standard.oracle.random or not paired.runnable:
+        return standard, untested
+    interface, cases = interface_of(standard, paired, paired, shaped), Cases(standard, paired, paired)
+    own = {state["input"].removesuffix(":0"): state for state in source.states}
+    written = [
+        State(Link(state["input"], each.input), Link(state["output"], each.output), state["initial"])
+        for each in paired.state
+        if (state := own.get(each.variable or ""))
+    ]
+    carried = [state for state in interface.states if state.input.source in source.carry.values()]
+    interface = dataclasses.replace(interface, states=written + carried)
+    try:
+        with session.clock.experimenting(SECONDS), WorkerEngine(paired.file) as engine, source.steps() as steps:
+            graph, seed = converter.TensorFlowGraph(source, steps), session.options.seed
+            found = converter.hold(graph, paired.file.model, interface, engine, cases.accepts, seed)
+    except (OutOfTime, Interrupted):
+        return standard, dataclasses.replace(untested, cut_short=True)
+    return cases.added(found)
+
+
 def with_witnesses(
     standard: Standard, paired: Paired | None, shaped: Collection[str], stale: bool
 ) -> tuple[Standard, Account | None]:
@@ -168,7 +194,7 @@ def with_witnesses(
     if paired is None or paired.alone:
         return standard, None
     if not session.options.onnx and not session.options.stock:
-        return standard, Account(tuple(node.name for node in paired.file.graph.nodes))
+        return _of_own_export(standard, paired, shaped)
     session.progress.begin("accounting for every node")
     if (ours := counterpart_of(standard)) is None:
         return standard, None

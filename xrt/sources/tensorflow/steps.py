@@ -69,6 +69,8 @@ def _compiled(step: Step, operands: Sequence[Any]) -> Callable[..., list[Any]]:
 
 
 class TfSteps(Stepper):
+    refusals = (tf.errors.OpError,)
+
     def __init__(self, frozen: Frozen, options: StepOptions) -> None:
         self._frozen = frozen
         tables = {name: frozen.table_handle(name) for name in frozen.tables}
