@@ -17,7 +17,7 @@ from xrt.diagnose import cure, exports, repro
 from xrt.diagnose.excerpt import Excerpt
 from xrt.diagnose.faults import fault_of
 from xrt.diagnose.taps import step
-from xrt.diagnose.trail import Place, layer_near, layer_of, place, source_ops, trail
+from xrt.diagnose.trail import Place, layer_near, layer_of, mended_op, place, source_ops, trail
 from xrt.diagnose.whole import wrong_outputs
 from xrt.formats.onnx.cut import cut
 from xrt.formats.onnx.edits import grafted
@@ -54,6 +54,8 @@ def located(outcome: Outcome, found: account.Place) -> Place:
 def _plain(outcome: Outcome, found: account.Place, at: Place) -> Finding:
     said, region = found.description, found.difference.region
     ours, theirs = ([node.op for node in nodes] for nodes in (said.source_nodes, said.nodes))
+    if op := mended_op(outcome.source, said.source_nodes):
+        return of_file.wrong_region(at.text, theirs, [op])
     if said.lacks:
         layers = [*dict.fromkeys(filter(None, (layer_of(outcome.source, node) for node in said.source_nodes)))]
         return of_file.lost_layers(layers) if len(layers) > 1 else of_file.lost_ops(at.text, ours)
@@ -67,6 +69,8 @@ def _plain(outcome: Outcome, found: account.Place, at: Place) -> Finding:
 
 def _finding(outcome: Outcome, found: account.Place, at: Place) -> Finding:
     finding, text = of_file.shown_when(at.of(_plain(outcome, found, at)), found.condition), found.description.text
+    if op := mended_op(outcome.source, found.description.source_nodes):
+        text = f"with its {op} written in ONNX, {text}"
     return with_evidence(finding, difference=text).but(why=text, case=found.case and found.case.name)
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -26,7 +27,8 @@ def layer_near(source: Subject, graph: Graph, node: Node) -> str | None:
         for name in (node.name, *node.outputs, *weights):
             if layer := source.layers.of(origin(name)):
                 return layer
-        if "/" in node.name or not (readers := [n for name in node.outputs for n in graph.consumers.get(name, ())]):
+        named = "/" in node.name or node.name in source.graph.by_name
+        if named or not (readers := [n for name in node.outputs for n in graph.consumers.get(name, ())]):
             break
         node = readers[0]
     return None
@@ -67,6 +69,13 @@ def source_ops(source: Subject, nodes: Sequence[Node]) -> list[str]:
     """The source's ops that go by the same names as these ONNX nodes."""
     names = [origin(node.name).split("PartitionedCall/")[-1].split("__")[0] for node in nodes]
     return [source.graph.by_name[name].op for name in names if name in source.graph.by_name]
+
+
+def mended_op(source: Subject, nodes: Sequence[Node]) -> str | None:
+    """The source's op, if all these nodes of a fresh export are what a mending wrote for it."""
+    names = {re.sub(r"_+/.*", "", node.name) for node in nodes}
+    mended = len(names) == 1 and names != {node.name for node in nodes}
+    return node.op if mended and (node := source.graph.by_name.get(names.pop())) else None
 
 
 def locate(trial: Trial, graph: Graph, nodes: Sequence[Node]) -> Place:

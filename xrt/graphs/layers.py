@@ -60,6 +60,7 @@ class Layers:
         paths = [path for path in map(scopes, nodes) if path]
         roots = {path[0] for path in paths}
         self._root = roots.pop() if len(roots) == 1 and (rooted or any(len(path) > 1 for path in paths)) else None
+        self._scopes = {part for path in paths for part in path}
         self._numbered = self._are_numbered({part for path in paths for part in path[:2]})
 
     def _are_numbered(self, parts: set[str]) -> bool:
@@ -70,7 +71,9 @@ class Layers:
     def of(self, node: str) -> str | None:
         path = scopes(node)
         path = path[1:] if path and path[0] == self._root else path
+        # A converter makes scopes of its own, out of the names of nodes and tensors.
+        own = bool(path) and path[0] in self._scopes
         if self._numbered:
             path = [_NUMBER.sub("", part) for part in path]
         known = [part for part in path if part in self._known and not part.endswith("_cell")]
-        return known[-1] if known else path[0] if path else None
+        return known[-1] if known else path[0] if own else None

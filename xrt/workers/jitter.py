@@ -44,6 +44,9 @@ RANKINGS = names("ArgMax ArgMin TopK TopKV2")
 # Below this, a whole tensor of floats is not whole by accident, even in bfloat16.
 _MOST_VOTES = 64
 
+# A running sum of n equal terms is off by up to n / 4 steps, and the rule allows 64 times what is moved.
+_DRIFT = 256
+
 # Drawing fresh numbers for every activation would cost more than running the model, so a pool is reused.
 # Its size is prime, so that it never lines up with a tensor's rows.
 _POOL_SIZE = 262_139
@@ -127,7 +130,10 @@ class Jitter:
     def _accumulated(self, op: str, operands: Sequence[Array], array: Array) -> Array:
         if op in SUMS:
             exact = _is_whole(operands[0], float_format("float32")[0]).all()
-            return self._move(array, steps=math.sqrt(max(operands[0].size / array.size, 1)), keep_whole=bool(exact))
+            terms = max(operands[0].size / array.size, 1)
+            # Equal terms, such as padding, all round the same way, so their errors grow with the count itself.
+            drift = _repeated(operands[0]) * terms / _DRIFT if terms > _DRIFT**2 else 0
+            return self._move(array, steps=max(math.sqrt(terms), drift), keep_whole=bool(exact) and not drift)
         if op in RUNNING_SUMS:
             return self._move(array, steps=math.sqrt(max(array.shape)))
         if op in PRODUCTS or op in CONVOLUTIONS:
@@ -171,6 +177,13 @@ def _by_reciprocal(op: str, operands: Sequence[Array], array: Array, epsilon: fl
     with np.errstate(all="ignore"):
         other = operands[0] * (1 / operands[1])
     return np.where(np.isfinite(other) & _is_whole(array, epsilon), other, array).astype(array.dtype)
+
+
+def _repeated(array: Array) -> float:
+    """The share of values, in a sample, that repeat another one and are not zero. A probe has moved their last bits."""
+    picks = np.random.default_rng(0).integers(array.size, size=_DRIFT)
+    sample = array.flat[picks].astype(np.float32).view(np.uint32) >> 13
+    return (np.count_nonzero(sample) - np.unique(sample[sample != 0]).size) / _DRIFT
 
 
 def _binade(values: Array) -> Array:

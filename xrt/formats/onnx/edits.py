@@ -7,6 +7,7 @@ from collections.abc import Mapping
 import onnx
 import onnx.compose
 
+from xrt.core.tensors import Array
 from xrt.formats.onnx.cut import cut
 from xrt.formats.onnx.model import OnnxModel, sort_nodes
 from xrt.formats.onnx.walk import all_nodes
@@ -39,6 +40,24 @@ def grafted(model: OnnxModel, part: OnnxModel, feeds: Mapping[str, str], tensor:
     del used.proto.graph.input[:]
     used.proto.graph.input.extend(value for value in graph.input if value.name in model.graph.inputs)
     return used
+
+
+def with_node(model: OnnxModel, name: str, like: onnx.NodeProto, operands: Mapping[int, str | Array]) -> OnnxModel:
+    """The node `name` takes the op and attributes of `like`. Each operand is a tensor's name or a constant."""
+    edited = model.edited()
+    graph = edited.proto.graph
+    names = {slot: given if isinstance(given, str) else f"{name}/given/{slot}" for slot, given in operands.items()}
+    graph.initializer.extend(
+        onnx.numpy_helper.from_array(given, names[slot])
+        for slot, given in operands.items()
+        if not isinstance(given, str)
+    )
+    for node in (node for node in all_nodes(graph) if node.name == name):
+        outputs = list(node.output)
+        node.CopyFrom(like)
+        node.name, node.output[:] = name, outputs
+        node.input[:] = [names.get(slot, "") for slot in range(len(like.input))]
+    return edited
 
 
 def without_attribute(model: OnnxModel, name: str, key: str) -> OnnxModel:

@@ -17,6 +17,7 @@ from xrt.judge.accounting.describe import Description, describe
 from xrt.judge.accounting.engine import Engine
 from xrt.judge.accounting.links import Link
 from xrt.judge.accounting.matching import Matcher
+from xrt.judge.accounting.narrowing import narrowed
 from xrt.judge.accounting.pairs import Pairs
 from xrt.judge.accounting.probes import Interface, Probes
 from xrt.judge.accounting.races import Race, race_in
@@ -96,7 +97,7 @@ def settled(
     difference: Difference, earlier: Sequence[Place], accepts: Accepts, clears: Callable[[Difference, Search], bool]
 ) -> Place | None:
     """None if the difference cannot show, or is an earlier one seen from another of its results."""
-    said, proved = describe(difference.region), [place.description for place in earlier if place.witness]
+    said, proved = narrowed(difference), [place.description for place in earlier if place.witness]
     involved = {node for other in proved for node in (*other.nodes, *other.source_nodes)}
     if not involved.isdisjoint((*said.source_nodes, *(() if said.lacks else said.nodes))):
         return None

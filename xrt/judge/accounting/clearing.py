@@ -22,7 +22,7 @@ DECISIONS = names(
 
 def _out_of_reach(showing: Showing, search: Search) -> bool:
     """Operands of other sizes are an estimate. The model's own, at and beyond that size, are the truth."""
-    if showing.trial.size is None:
+    if showing.trial.size is None or showing.trial.operands:
         return False
     size, value = showing.trial.size
     trials = list(search.sized(size, (value, value + 1, 2 * value + 1, 4 * value)))

@@ -57,6 +57,6 @@ def _values(trial: Trial, witness: Witness, search: Search) -> str | None:
 def condition(witness: Witness, search: Search) -> str | None:
     """When the difference shows; None if it takes nothing special."""
     trial = witness.trial
-    said = _size(*trial.size, search) if trial.size else _values(trial, witness, search) if trial.operands else None
+    said = _values(trial, witness, search) if trial.operands else _size(*trial.size, search) if trial.size else None
     calls = f"by call {len(witness.calls)}" if len(witness.calls) > 1 else None
     return ", ".join(filter(None, (said, calls))) or None

@@ -8,8 +8,6 @@ import math
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 
-import numpy as np
-
 from xrt.core.errors import Stopped
 from xrt.core.tensors import Tensors, largest
 from xrt.formats.onnx.model import OnnxModel
@@ -20,7 +18,7 @@ from xrt.judge.accounting.clearing import DECISIONS, agrees
 from xrt.judge.accounting.engine import Engine, Run
 from xrt.judge.accounting.limits import limits_of, sizing
 from xrt.judge.accounting.links import Link, by_value
-from xrt.judge.accounting.operands import Limits, Space, Trial
+from xrt.judge.accounting.operands import Limits, Space, Trial, shifted
 from xrt.judge.accounting.probes import Interface, Probes
 from xrt.judge.accounting.regions import Difference, Region, Showing
 from xrt.judge.accounting.sides import Counterpart, Side
@@ -42,8 +40,6 @@ _REACH = 1000
 _MAX_EARLIER = 4
 # Two libraries' kernels differ by more than two graphs in one runtime do: by up to 2 allowances at a length of 300.
 _MARGIN, _LONG = 16, 500
-# Neighbours above these are one number in float32 and in float64.
-_OFFSETS = (2**24, 2**53)
 
 
 class TensorFlowGraph(Counterpart):
@@ -123,9 +119,7 @@ class _Region(Region):
         cost = sum(map(math.prod, space.shapes.values())) + _CALL * (len(self.ours) + _PASSES * passes)
         usual = itertools.islice(super()._trials(), max(_WORK // cost, _MIN_TRIALS))
         yield from (trial for trial in usual if not (passes and trial.size and trial.size[1] > _MAX_PASSES))
-        for offset in _OFFSETS if (names := space.free("iu")) else ():
-            moved = {name: space.held(name, space.example[name].astype(np.int64) + offset) for name in names}
-            yield Trial({**space.example, **moved}, operands=tuple(names))
+        yield from shifted(space)
         for size, value in () if passes else space.grown(_THREADED):
             if size.is_batch and (feeds := space.sized(size, value, self.probes.rng)):
                 yield Trial(feeds, size=(size, value))

@@ -148,7 +148,7 @@ def _at_gap(region: Region, lost: Sequence[Node]) -> Node | None:
 
 def _rewired(region: Region) -> Description:
     """Both sides have the same nodes, so the first that is not identical reads something else."""
-    nodes = [node for node in region.theirs if node.outputs[0] in region.probes.file.graph.varying][:1]
+    nodes = [node for node in region.theirs if node.outputs[0] in region.probes.file.data][:1]
     if not nodes:
         return Description((), (), "the file gives another tensor here")
     if nodes[0].bodies:
@@ -158,12 +158,15 @@ def _rewired(region: Region) -> Description:
     return Description(tuple(nodes), region.ours[:1], f"{nodes[0].op}'s {text}")
 
 
+def _on_values(side: Counterpart, nodes: Sequence[Node]) -> list[Node]:
+    sizes = {name for node in side.graph.nodes for name in node.outputs} - side.data
+    return [node for node in nodes if node.op not in _PLUMBING and node.outputs[0] not in sizes]
+
+
 def _telling(side: Counterpart, nodes: Sequence[Node]) -> list[Node]:
     """Each converter moves values and works out sizes in its own way, so arithmetic on values is named first."""
-    working = [node for node in nodes if node.op not in _PLUMBING]
-    sizes = {name for node in side.graph.nodes for name in node.outputs} - side.graph.varying
-    on_values = [node for node in working if node.outputs[0] not in sizes]
-    return on_values or [node for node in working if node.op != "Cast"] or list(nodes)
+    working = [node for node in nodes if node.op not in _PLUMBING and node.op != "Cast"]
+    return _on_values(side, nodes) or working or list(nodes)
 
 
 def describe(region: Region) -> Description:
@@ -172,11 +175,16 @@ def describe(region: Region) -> Description:
     if not ours and not theirs:
         return _rewired(region)
     own, other = _telling(source, ours), _telling(file, theirs)
-    if (own and all(node.op in _PLUMBING for node in theirs) and own[0].op not in _PLUMBING) or not theirs:
+    only_moves = own and own[0].op not in _PLUMBING and all(node.op in _PLUMBING for node in theirs)
+    if not theirs or only_moves or (_on_values(source, ours) and not _on_values(file, theirs)):
         text = f"the source has {_ops(source, own)} here, which the file lacks"
         return Description(tuple(filter(None, [_at_gap(region, ours)])), tuple(own), text, lacks=True)
-    if not ours:
+    if not ours or (_on_values(file, theirs) and not _on_values(source, ours)):
         return Description(tuple(other), (), f"the file has {_ops(file, other)} here, which the source does not")
+    return contrasted(source, own, file, other)
+
+
+def contrasted(source: Counterpart, own: Sequence[Node], file: Counterpart, other: Sequence[Node]) -> Description:
     twins = zip(own, other) if [node.op for node in own] == [node.op for node in other] else ()
     changes = list(dict.fromkeys(text for a, b in twins for text in _twin_changes(source, a, file, b)))
     text = "; ".join(changes[:MAX_CLAUSES]) or f"the source computes {_ops(source, own)}, the file {_ops(file, other)}"

@@ -42,7 +42,7 @@ class Matcher:
         self._taps: Sequence[Tensors] = ()
         self._by_size = collections.defaultdict(list)
         for name in reversed(pairs.source_keys):
-            if name in pairs.source.graph.varying and name == pairs.first(name) and name in probes.taps[0]:
+            if name in pairs.source.data and name == pairs.first(name) and name in probes.taps[0]:
                 self._by_size[probes.taps[0][name].size].append(name)
 
     def _tap(self, bridges: Sequence[Link]) -> None:
@@ -54,7 +54,7 @@ class Matcher:
 
     def _alike(self, tensor: str) -> list[Link]:
         """The source's tensors that hold the same values, the last first."""
-        if tensor not in self._file.graph.varying:
+        if tensor not in self._file.data:
             return []
         if self._stale:
             self._tap(self._bridges)
@@ -68,9 +68,13 @@ class Matcher:
         ]
         return [link for link in found if link]
 
+    def _note(self, difference: Difference) -> None:
+        self.differences.append(difference)
+        self._pairs.faulty.add(self._pairs.first(difference.region.end.source))
+
     def _settle(self, region: Region) -> None:
         if shown := region.test():
-            self.differences.append(Difference(region, shown))
+            self._note(Difference(region, shown))
             if region.plainly and region.end.source in self._probes.taps[0]:
                 self._bridges.append(region.end)
                 self._stale = True
@@ -95,7 +99,7 @@ class Matcher:
                 differing.append(Difference(region, shown))
         if differing and not self._goes_on(tensor, links):
             best = max(differing, key=lambda difference: self._kinship(difference.region.end))
-            self.differences.append(best)
+            self._note(best)
             self._pairs.add(best.region.end)
 
     def _goes_on(self, tensor: str, links: Sequence[Link]) -> bool:

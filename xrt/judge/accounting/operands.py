@@ -24,6 +24,8 @@ SCALES = (30.0, 1e-3, 3.0, 0.1, 1e3, 1e-6)
 FLOATS = (0.0, 2.5, 1.0, -1.0, 0.5, -2.5, 1.5, -0.5)
 INTEGERS = (0, 1, 2, -1, -7, 200, 300, 2049, 40_000, 70_001, 2**24 + 1, 2**31 + 5, 5_000_000_123, 2**53 + 2**40 + 1)
 TEXTS = (b"", b"unheard-of", b"Two Words", b" padded ", b"it's, a.b-c!", "Éß".encode(), b"42")
+# Today's date in seconds, and the numbers above which neighbours are one in float32 and in float64.
+OFFSETS = (1_800_000_000, 2**24, 2**53)
 LENGTHS = (1, 2, 3, 33, 300)
 
 Value = Number | bytes
@@ -173,6 +175,27 @@ def scaled(space: Space, scales: Iterable[float], rng: np.random.Generator) -> I
         yield Trial({**space.example, **feeds}, operands=names, scale=scale)
 
 
+def shifted(space: Space) -> Iterator[Trial]:
+    """Wide operands far from zero and near each other, as timestamps are. A narrower type cannot tell them apart."""
+    for offset in OFFSETS:
+        wide = [name for name in space.free("fiu") if _holds(space.example[name].dtype, offset)]
+        if feeds := {name: space.held(name, space.example[name] + offset) for name in wide}:
+            yield Trial({**space.example, **feeds}, operands=tuple(wide), scale=offset)
+
+
+def _holds(dtype: np.dtype, offset: int) -> bool:
+    return offset < (2**40 if dtype == np.float64 else 0 if dtype.kind == "f" else integer_limits(dtype.name).max / 1.1)
+
+
+def padded(space: Space, rng: np.random.Generator) -> Iterator[Trial]:
+    """Zeros in the second half of each row, as padding and silence are. A long row has whole frames of them."""
+    longer = [trial for size in space.sizes if not size.is_batch for trial in sized(space, size, [8 * size.usual], rng)]
+    for start, name in itertools.product([Trial(space.example), *longer], space.free("fiu")):
+        if (values := start.feeds[name].copy()).ndim > 1:
+            values[:, (values.shape[1] + 1) // 2 :] = 0
+            yield Trial({**start.feeds, name: space.held(name, values)}, start.size, (name,), 0)
+
+
 def _fitting(space: Space, name: str, value: Value) -> Array | None:
     """The value in the operand's type, unless the operand cannot hold it."""
     kind = space.example[name].dtype.kind
@@ -240,4 +263,5 @@ def free_operands(space: Space, clues: Clues, rng: np.random.Generator) -> Itera
         planted(space, INTEGERS, rng, "iub"),
         planted(space, _texts(clues.texts), rng, "O"),
         _spread(space, clues.arrays, rng),
+        itertools.chain(shifted(space), padded(space, rng)),
     )

@@ -36,6 +36,8 @@ class Pairs:
         self.identical: set[Node] = set()
         # The tensors that were paired a second time, which is the last.
         self.moved: set[str] = set()
+        # The source's tensors at which a difference ends.
+        self.faulty: set[str] = set()
         for link in interface.starts:
             self.add(link)
 
@@ -69,11 +71,15 @@ class Pairs:
         return found is not None and (found.source, found.axes) == (self.first(link.source), link.axes)
 
     def stops(self, probes: Probes, through: Collection[str] = ()) -> tuple[set[str], set[str]]:
-        """The tensors of each side that can be operands. Sizes cannot: a region works them out for itself."""
+        """The tensors of each side that can be operands. Sizes cannot: a region works them out for itself.
+
+        So it does with positions, unless they are wrong, which would show again in everything that reads them.
+        """
+        free = self.source.graph.varying | (self.faulty & self.source.data)
         usable = {
             link
             for link in self.links.values()
-            if link.source in self.source.graph.varying and link.source in probes.taps[0] and link.source not in through
+            if link.source in free and link.source in probes.taps[0] and link.source not in through
         }
         paired = {link.source for link in usable}
         return {name for name in self.source_keys if self.first(name) in paired}, {link.file for link in usable}

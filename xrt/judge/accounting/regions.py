@@ -12,12 +12,13 @@ import numpy as np
 
 from xrt.core.tensors import Array, Tensors, dtype_name, float_format
 from xrt.graphs.graph import Node, names
-from xrt.judge.accounting.agreement import errors, excess
+from xrt.judge.accounting.agreement import STEPS, errors, excess
 from xrt.judge.accounting.clues import Clues, read_clues
 from xrt.judge.accounting.engine import Run
 from xrt.judge.accounting.links import Link
 from xrt.judge.accounting.operands import Space, Trial, crowded, free_operands
 from xrt.judge.accounting.probes import Probes
+from xrt.workers.jitter import SUMS
 
 # A region gets as many trials as touch this many elements, within these bounds.
 ELEMENTS, MIN_TRIALS, MAX_TRIALS = 2**22, 8, 240
@@ -96,7 +97,7 @@ class Region:
         shifts = {
             name: np.abs(np.nan_to_num(array, posinf=0, neginf=0))
             * rng.random(array.shape, np.float32)
-            * (JITTER_STEPS * max(float_format(dtype_name(array))[0], float_format("float32")[0]))
+            * (JITTER_STEPS * float_format(dtype_name(array))[0])
             for name, array in feeds.items()
             if name in self.space.free("f")
         }
@@ -118,9 +119,9 @@ class Region:
         nodes = [*self.probes.source.flat(self.ours), *self.probes.file.flat(self.theirs)]
         floor = APPROXIMATION * any(node.op in _APPROXIMATED for node in nodes)
         # Rounding errors add up as a random walk does.
-        limit = math.sqrt(max(len(self.ours) / 4, 1))
+        walk, sums = math.sqrt(max(len(self.ours) / 4, 1)), any(node.op in SUMS for node in nodes)
         for trial, wanted, actual in zip(trials, self.wanted(feeds), self.actual(feeds)):
-            strict = trial.is_special
+            strict, limit = trial.is_special, max(walk, _drift(trial, wanted) * sums)
             if wanted is not None and excess(actual, wanted, floor, strict) > limit:
                 if excess(actual, wanted, floor + JITTER_MARGIN * self._noise(trial.feeds, wanted), strict) > limit:
                     yield Showing(trial, wanted, actual)
@@ -150,6 +151,14 @@ class Region:
             for trial in crowded(self.space, CROWD):
                 found += self.differing([trial] * CROWD_RUNS)
         return tuple(found)
+
+
+def _drift(trial: Trial, result: Array | None) -> float:
+    """In allowances. Equal terms all round the same way, by up to a quarter of a step each."""
+    terms = max((array.size for array in trial.feeds.values()), default=0) / max(
+        0 if result is None else result.size, 1
+    )
+    return terms / 4 / STEPS
 
 
 @dataclass(frozen=True, eq=False)

@@ -70,7 +70,7 @@ class Resumer:
         behind: dict[str, set[Node]] = {}
         for node in side.working(ends, stop):
             nodes = {node}.union(*(behind.get(side.original(name), ()) for name in node.inputs))
-            behind.update({name: nodes for name in node.outputs if name in side.graph.varying and name not in stop})
+            behind.update({name: nodes for name in node.outputs if name in side.data and name not in stop})
         return dict(sorted(((name, len(nodes)) for name, nodes in behind.items()), key=lambda item: item[1])[:WINDOW])
 
     def _candidates(self, ends: Sequence[Link], gaps: bool = False) -> Iterator[tuple[int, str, str]]:
@@ -100,7 +100,7 @@ class Resumer:
     def twin(self, node: Node) -> Link | None:
         """A node of the source that reads the same tensors, and with whose result the same is done."""
         pairs, (exact, _), (their_exact, _) = self._pairs, *self._futures
-        operands = self._paired_operands(node) if node.outputs[0] in pairs.file.graph.varying else set()
+        operands = self._paired_operands(node) if node.outputs[0] in pairs.file.data else set()
         for other in self._readers.get(min(operands, default=""), ()):
             read = {pairs.first(name) for name in other.inputs if name and not pairs.source.is_constant(name)}
             ours, theirs = other.outputs[0], node.outputs[0]

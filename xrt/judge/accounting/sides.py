@@ -17,7 +17,7 @@ from xrt.core.tensors import Array, Tensors
 from xrt.formats.onnx.cut import cut
 from xrt.formats.onnx.model import OnnxModel, attribute_value
 from xrt.formats.onnx.walk import all_nodes, reads
-from xrt.graphs.graph import Graph, Node, names
+from xrt.graphs.graph import SHAPE_READERS, Graph, Node, names
 from xrt.judge.accounting.engine import Engine, Run
 
 _COMMUTATIVE = names("Add Mul And Or Xor Equal")
@@ -91,6 +91,16 @@ class Counterpart:
         """What computes `fetches` from the inputs, or from the tensors of which `fed` has examples."""
         raise NotImplementedError
 
+    @functools.cached_property
+    def data(self) -> set[str]:
+        """The tensors that are neither constants nor sizes. Positions and masks are made from a size alone."""
+        found, open_ = set(self.graph.inputs), set(self.graph.inputs)
+        for node in (node for node in self.graph.nodes if not open_.isdisjoint(node.inputs)):
+            open_.update(node.outputs)
+            if node.op == "Range" or (node.op not in SHAPE_READERS and not found.isdisjoint(node.inputs)):
+                found.update(node.outputs)
+        return found
+
     def is_copy(self, node: Node) -> bool:
         return node.op == "Identity"
 
@@ -144,6 +154,9 @@ class Side(Counterpart):
 
     def is_copy(self, node: Node) -> bool:
         return node.op == "Identity" and not self._protos[node.name].domain
+
+    def proto(self, node: Node) -> onnx.NodeProto:
+        return self._protos[node.name]
 
     def cut(self, fetches: Sequence[str], fed: Tensors) -> OnnxModel:
         return cut(self.model, _open_ports(fed), fetches)
