@@ -48,7 +48,9 @@ def located(outcome: Outcome, found: account.Place) -> Place:
     ops = [node.op for _, node in near] + source_ops(source, said.source_nodes)
     where = trail(source, *near[0], layer) if near else None
     names = tuple(node.name for node in said.nodes)
-    return Place(layer, names, tuple(dict.fromkeys(ops)), where, place(layer, said.source_nodes or said.nodes))
+    # A name that the fresh export made up is in neither of the user's graphs.
+    named = [node for node in said.source_nodes if node.name in source.graph.by_name] or said.nodes
+    return Place(layer, names, tuple(dict.fromkeys(ops)), where, place(layer, named))
 
 
 def _plain(outcome: Outcome, found: account.Place, at: Place) -> Finding:
@@ -59,6 +61,8 @@ def _plain(outcome: Outcome, found: account.Place, at: Place) -> Finding:
     if said.lacks:
         layers = [*dict.fromkeys(filter(None, (layer_of(outcome.source, node) for node in said.source_nodes)))]
         return of_file.lost_layers(layers) if len(layers) > 1 else of_file.lost_ops(at.text, ours)
+    if said.misreads:
+        return of_file.wrong_node(at.text, theirs[0], "reads the wrong tensor", False)
     if len(theirs) == 1 and not ours:
         return of_file.wrong_node(at.text, theirs[0], "is not in the source", False)
     single = len(ours) == len(theirs) == 1 and set(region.operands) == set(region.source_feeds.values())
@@ -119,12 +123,28 @@ def _with_cure(outcome: Outcome, mended: Paired, case: Case, findings: list[Find
 
 
 def _failing(outcome: Outcome, paired: Paired, places: Sequence[account.Place], case: Case) -> Iterator[account.Place]:
-    """With --only-inputs a witness is no case, and only what shows on the user's own inputs counts."""
+    """A witness may be within rounding of the source, and with --only-inputs it is no case at all."""
     for each in places:
         if each.case and _is_wrong(outcome, paired, each.case):
             yield each
-        elif not each.case and each.witness and each.difference.region.plainly:
-            yield dataclasses.replace(each, case=case)
+        elif shown := each.on(case):
+            yield shown
+
+
+def _kinds(
+    outcome: Outcome, shown: Sequence[account.Place], every: Sequence[account.Place]
+) -> dict[account.Place, Place]:
+    """The first of each difference in a layer, with the nodes of all: an unrolled loop repeats its fault."""
+    keys = {
+        each.difference: (located(outcome, each).layer, each.description.misreads or each.description.text)
+        for each in every
+    }
+    found = {}
+    for each in {keys[each.difference]: each for each in reversed(shown)}.values():
+        alike = [other for other in every if keys[other.difference] == keys[each.difference]]
+        nodes = dict.fromkeys(node.name for other in (each, *alike) for node in other.description.nodes)
+        found[each] = dataclasses.replace(located(outcome, each), nodes=tuple(nodes))
+    return {each: found[each] for each in shown if each in found}
 
 
 def accounted_faults(outcome: Outcome, paired: Paired, case: Case) -> Iterator[Notes]:
@@ -136,11 +156,11 @@ def accounted_faults(outcome: Outcome, paired: Paired, case: Case) -> Iterator[N
     if not places:
         return
     places.sort(key=lambda each: bool(each.case and each.case.extreme))
-    ats = [located(outcome, each) for each in places]
-    findings = [_finding(outcome, each, at) for each, at in zip(places, ats)]
+    ats = _kinds(outcome, places, found.places)
+    findings = [_finding(outcome, each, at) for each, at in ats.items()]
     try:
-        for index, each in enumerate(places[:MAX_REPROS]):
-            findings[index] = _with_repro(outcome, paired, each, findings[index], ats[index])
+        for index, (each, at) in enumerate(list(ats.items())[:MAX_REPROS]):
+            findings[index] = _with_repro(outcome, paired, each, findings[index], at)
         if model := _mended(found):
             findings = _with_cure(outcome, paired.over(model), case, findings, len(found.places))
     finally:  # running out of time keeps what is known

@@ -8,7 +8,7 @@ import numpy as np
 
 from xrt.core.tensors import Array
 from xrt.graphs.graph import Node
-from xrt.judge.accounting.sides import Counterpart, value_key
+from xrt.judge.accounting.sides import Counterpart, changed_attributes, value_key
 
 # A small positive constant that is added, or is a floor, guards a division or a root.
 MAX_EPSILON = 0.1
@@ -47,10 +47,8 @@ def fault_of(source: Counterpart, ours: Node, file: Counterpart, theirs: Node) -
     keys, other_keys = list(map(value_key, first)), list(map(value_key, second))
     if ours.op != theirs.op:
         return (f"stands where the source has {ours.op}", False) if keys == other_keys else None
-    own, other = source.attributes(ours), file.attributes(theirs)
-    for key in {**own, **other}:
-        if value_key(own.get(key)) != value_key(other.get(key)):
-            return _of_attribute(theirs, key, other.get(key)), False
+    for key in changed_attributes(source, ours, file, theirs):
+        return _of_attribute(theirs, key, file.attributes(theirs).get(key)), False
     if sorted(keys) == sorted(other_keys) and not theirs.bodies and len(names) > 1:
         return "has its operands in the wrong order", False
     for name, a, b in itertools.zip_longest(names, first, second):

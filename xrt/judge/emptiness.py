@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
-from xrt.core.cases import Case
+from xrt.core.cases import Case, output_of
 from xrt.core.errors import Stopped
 from xrt.core.findings import of_file, of_model
 from xrt.core.report import Finding
@@ -44,16 +44,24 @@ def check_signal(outcome: Outcome) -> Iterator[Finding]:
 
 
 def _signals(outcome: Outcome, cases: Sequence[Case]) -> dict[str, Signal]:
-    standard = outcome.standard
+    """A model with a state may answer alike on its first call, so later calls count if that one does not vary."""
+    standard, reference = outcome.standard, outcome.standard.oracle.reference
+
+    def measured(name: str) -> Signal:
+        keys = [k for k in reference[cases[0]] if output_of(k) == name and all(k in reference[case] for case in cases)]
+        found = [
+            signal.measure(
+                [reference[case][key] for case in cases],
+                [_widest_used(outcome, case, key) for case in cases],
+                [companion[key] for companion in standard.work.companions if key in companion],
+                _is_batched(standard, name),
+            )
+            for key in dict.fromkeys([keys[0], keys[-1]])
+        ]
+        return max(found, key=lambda each: each.varies)
+
     return {
-        name: signal.measure(
-            [standard.oracle.reference[case][name] for case in cases],
-            [_widest_used(outcome, case, name) for case in cases],
-            [companion[name] for companion in standard.work.companions],
-            _is_batched(standard, name),
-        )
-        for name in (port.name for port in outcome.source.outputs)
-        if name not in standard.oracle.random
+        port.name: measured(port.name) for port in outcome.source.outputs if port.name not in standard.oracle.random
     }
 
 

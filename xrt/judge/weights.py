@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from xrt.core.tensors import Array, Tensors, float_format, is_float, numpy_dtype
-from xrt.graphs.graph import REARRANGEMENTS, Graph, Node
+from xrt.graphs.graph import REARRANGEMENTS, Graph, Node, names
 
 # Fewer elements than this match by chance, and any fault in them shows in the outputs.
 MIN_SIZE = 4
@@ -18,6 +18,7 @@ _FOLD_ERROR = 2.0**-20
 _RELATED = 0.9
 _QUANTISED_OPERANDS = {"DequantizeLinear": (0,), "MatMulInteger": (1,), "ConvInteger": (1,)}
 _QUANTISED_OPERANDS |= {"QLinearMatMul": (3,), "QLinearConv": (3,)}
+_ELEMENTWISE = names("Add AddV2 Sub Mul Div RealDiv Min Max Minimum Maximum Where Select SelectV2")
 _GATED = ("LSTM", "GRU", "RNN")
 _KERNEL_LAYOUTS = {"Conv2D": (3, 2, 0, 1), "Conv3D": (4, 3, 0, 1, 2)}
 
@@ -64,6 +65,11 @@ def _readers(graph: Graph, tensor: str) -> list[Node]:
         moves = node.op in REARRANGEMENTS and graph.varying.isdisjoint(node.inputs)
         found += [r for name in node.outputs for r in _readers(graph, name)] if moves else [node]
     return found
+
+
+def is_matrix(graph: Graph, name: str) -> bool:
+    """Whether training sets it. A grid or a list of edges has two axes too, and converters fold those into others."""
+    return len(graph.constants[name].shape) > 1 and any(node.op not in _ELEMENTWISE for node in _readers(graph, name))
 
 
 def stored_weights(graph: Graph, constants: Tensors) -> dict[str, Array]:
@@ -328,6 +334,6 @@ def compare(source: Graph, ours: Tensors, file: Graph, theirs: Tensors, unit: st
     """`unit` is the type that the whole file was converted to, whose rounding is then no fault."""
     sides, report = _Sides(source, ours, file, theirs), WeightReport()
     _pair_nearest(sides, _pair_equals(sides, report), report, unit)
-    matrices = [name for name, weight in ours.items() if weight.ndim >= 2]
+    matrices = [name for name in ours if is_matrix(source, name)]
     report.stale = 2 * sum(d.kind == "different" and d.source in matrices for d in report.differences) > len(matrices)
     return report

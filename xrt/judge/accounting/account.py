@@ -42,6 +42,16 @@ class Place:
     # The witness, as one of the check's cases.
     case: Case | None = None
     race: Race | None = None
+    # The check's own cases on which it shows.
+    ordinary: tuple[Witness, ...] = ()
+
+    def on(self, case: Case) -> Place | None:
+        """With this case for its witness, if it shows there."""
+        given = set(map(id, case.feeds.values()))
+        found = next((each for each in self.ordinary if given.issuperset(map(id, each.calls[0].values()))), None)
+        if found or (self.witness and not self.case and self.difference.region.plainly):
+            return dataclasses.replace(self, witness=found or self.witness, case=case, condition=None)
+        return None
 
 
 @dataclass(frozen=True, eq=False)
@@ -107,7 +117,7 @@ def settled(
     if race := race_in(difference, search):
         return Place(difference, said, race=race)
     if witness := search.find():
-        return Place(difference, said, witness, condition(witness, search))
+        return Place(difference, said, witness, condition(witness, search), ordinary=search.among_examples())
     return None if search.refused or clears(difference, search) else Place(difference, said)
 
 

@@ -9,15 +9,16 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-from onnx import helper
+from onnx import TensorProto, helper
 
 from xrt.core.cases import shape_text
 from xrt.core.tensors import Array
 from xrt.core.wording import listed
 from xrt.graphs.graph import RESHAPES, Node, names
+from xrt.graphs.layers import is_product
 from xrt.judge.accounting.clues import unshared
 from xrt.judge.accounting.regions import Region
-from xrt.judge.accounting.sides import Counterpart, value_key
+from xrt.judge.accounting.sides import REDEFINED, Counterpart, Side, changed_attributes, value_key
 
 MAX_QUOTED, MAX_OPS, MAX_CLAUSES = 8, 6, 3
 # What an op does with its one constant.
@@ -86,9 +87,8 @@ def _constant_change(what: str, op: str, ours: Array | None, theirs: Array | Non
 
 def _twin_changes(source: Counterpart, ours: Node, file: Counterpart, theirs: Node) -> Iterator[str]:
     own, other = source.attributes(ours), file.attributes(theirs)
-    for key in {**own, **other}:
-        if value_key(own.get(key)) != value_key(other.get(key)):
-            yield _change(f"{ours.op}'s {key}", _attribute(key, own.get(key)), _attribute(key, other.get(key)))
+    for key in changed_attributes(source, ours, file, theirs):
+        yield _change(f"{ours.op}'s {key}", _attribute(key, own.get(key)), _attribute(key, other.get(key)))
     first, second = list(map(source.constant, source.operands(ours))), list(map(file.constant, file.operands(theirs)))
     keys, other_keys = list(map(value_key, first)), list(map(value_key, second))
     if keys != other_keys and sorted(keys) == sorted(other_keys):
@@ -122,14 +122,16 @@ class Description:
     text: str
     # Whether the file has nothing in the place of the source's nodes.
     lacks: bool = False
+    # Whether the file's node is the source's, on another operand.
+    misreads: bool = False
 
 
 def _after_gap(region: Region, lost: Sequence[Node]) -> list[Node]:
     """The file's like of a node that reads what the lost ones make."""
     source, file = region.probes.source, region.probes.file
     made = {name for node in lost for name in node.outputs}
-    after = {source.local_key(n) for n in source.flat(region.ours) if n not in lost and made.intersection(n.inputs)}
-    return [node for node in file.flat(region.theirs) if file.local_key(node) in after][:1]
+    after = {source.local_key(n) for n in source.flat(region.core[0]) if n not in lost and made.intersection(n.inputs)}
+    return [node for node in file.flat(region.core[1]) if file.local_key(node) in after][:1]
 
 
 def _at_gap(region: Region, lost: Sequence[Node]) -> Node | None:
@@ -146,16 +148,61 @@ def _at_gap(region: Region, lost: Sequence[Node]) -> Node | None:
     return next(filter(None, [*filter(file.is_copy, following), before, *readers, *following]), None)
 
 
+def _misread(region: Region, nodes: Sequence[Node]) -> tuple[Node, str] | None:
+    """The first of the file's nodes that reads a paired tensor which the source's nodes do not."""
+    source, file = region.probes.source, region.probes.file
+    read = {region.source_feeds.get(name, name) for n in region.core[0] for name in map(source.original, n.inputs)}
+    made = {name for node in region.core[1] for name in node.outputs}
+    pairs = {link.file: link.source for link in region.file_feeds}
+    for node in nodes:
+        for name in map(file.original, node.inputs):
+            if name in file.graph.varying and name not in made and pairs.get(name) not in read:
+                return node, name
+    return None
+
+
 def _rewired(region: Region) -> Description:
-    """Both sides have the same nodes, so the first that is not identical reads something else."""
-    nodes = [node for node in region.theirs if node.outputs[0] in region.probes.file.data][:1]
+    """Both sides have the same nodes, so they run in another order or read something else."""
+    source, file = region.probes.source, region.probes.file
+    own = _on_values(source, region.core[0]) or region.core[0]
+    nodes = _on_values(file, region.core[1]) or [node for node in region.core[1] if node.outputs[0] in file.data]
     if not nodes:
         return Description((), (), "the file gives another tensor here")
     if nodes[0].bodies:
-        return Description(tuple(nodes), region.ours[-1:], f"the nodes inside {nodes[0].op} are connected differently")
+        return Description((nodes[0],), (*own[-1:],), f"the nodes inside {nodes[0].op} are connected differently")
+    if misread := _misread(region, nodes):
+        like = [node for node in own if node.op == misread[0].op][:1]
+        return Description(
+            misread[:1], (*like,), f"{misread[0].op} reads {misread[1]}, which the source's does not", misreads=True
+        )
+    if (ops := [node.op for node in own]) != (others := [node.op for node in nodes]):
+        first = next((index for index, (a, b) in enumerate(zip(ops, others)) if a != b), 0)
+        orders = (listed(each[first:], MAX_OPS) for each in (ops, others))
+        return Description((*nodes[first:],), (*own[first:],), "the source runs {}, the file {}".format(*orders))
     same = set(region.source_feeds.values()) == {link.source for link in region.file_feeds}
-    text = "operands are in another order" if same and len(region.theirs) == 1 else "operands are not the source's"
-    return Description(tuple(nodes), region.ours[:1], f"{nodes[0].op}'s {text}")
+    swapped = same and len(region.theirs) == 1
+    text = "operands are in another order" if swapped else "operands are not the source's"
+    return Description((nodes[0],), (*own[:1],), f"{nodes[0].op}'s {text}", misreads=not swapped)
+
+
+def _widens_a_size(side: Counterpart, node: Node) -> bool:
+    is_whole = node.op == "Cast" and node.attrs.get("to") in (TensorProto.INT32, TensorProto.INT64)
+    maker = side.graph.producer.get(node.inputs[0]) if is_whole else None
+    return maker is not None and maker.op in _PLUMBING | {"Concat"} and node.outputs[0] not in side.data
+
+
+def differing_nodes(region: Region) -> tuple[list[Node], list[Node]]:
+    """Each side's nodes that have no like on the other, in any opset."""
+    source, file = region.probes.source, region.probes.file
+    ours, theirs = unshared(source, region.core[0], file, region.core[1])
+    if isinstance(source, Side) and source.model.opset != file.model.opset:
+        for node in [node for node in theirs if node.op not in REDEFINED and not node.bodies]:
+            if like := next(
+                (n for n in ours if n.op == node.op and not any(_twin_changes(source, n, file, node))), None
+            ):
+                ours.remove(like)
+                theirs.remove(node)
+    return [n for n in ours if not _widens_a_size(source, n)], [n for n in theirs if not _widens_a_size(file, n)]
 
 
 def _on_values(side: Counterpart, nodes: Sequence[Node]) -> list[Node]:
@@ -169,19 +216,40 @@ def _telling(side: Counterpart, nodes: Sequence[Node]) -> list[Node]:
     return _on_values(side, nodes) or working or list(nodes)
 
 
+def _lost(region: Region, ours: Sequence[Node]) -> Description:
+    source, file = region.probes.source, region.probes.file
+    own, keys = _telling(source, ours), {file.local_key(node) for node in file.graph.nodes if is_product(node)}
+    moved = any(source.local_key(node) in keys and any(map(source.is_constant, node.inputs)) for node in own)
+    text = f"the source has {_ops(source, own)} here, which the file {'has elsewhere' if moved else 'lacks'}"
+    return Description(tuple(filter(None, [_at_gap(region, ours)])), tuple(own), text, lacks=not moved)
+
+
+def _moved_wrongly(region: Region, ours: Sequence[Node], theirs: Sequence[Node]) -> Description:
+    """The file's nodes only move values. A wrong Transpose before them was paired as a mere change of layout."""
+    source, file = region.probes.source, region.probes.file
+    own = [node for node in ours if node.outputs[0] in source.data] or _telling(source, ours)
+    for link in region.file_feeds:
+        if link.axes and (maker := file.graph.producer.get(link.file)) and maker.op == "Transpose":
+            text = (
+                f"the file gives {_ops(file, theirs)} the source's operand with its axes in the order {list(link.axes)}"
+            )
+            return Description((maker, *theirs), tuple(own), text)
+    return contrasted(source, own, file, theirs)
+
+
 def describe(region: Region) -> Description:
     source, file = region.probes.source, region.probes.file
-    ours, theirs = unshared(source, region.ours, file, region.theirs)
+    ours, theirs = differing_nodes(region)
     if not ours and not theirs:
         return _rewired(region)
-    own, other = _telling(source, ours), _telling(file, theirs)
-    only_moves = own and own[0].op not in _PLUMBING and all(node.op in _PLUMBING for node in theirs)
-    if not theirs or only_moves or (_on_values(source, ours) and not _on_values(file, theirs)):
-        text = f"the source has {_ops(source, own)} here, which the file lacks"
-        return Description(tuple(filter(None, [_at_gap(region, ours)])), tuple(own), text, lacks=True)
+    if not theirs or (_on_values(source, ours) and not _on_values(file, theirs)):
+        return _lost(region, ours)
+    other = _telling(file, theirs)
     if not ours or (_on_values(file, theirs) and not _on_values(source, ours)):
         return Description(tuple(other), (), f"the file has {_ops(file, other)} here, which the source does not")
-    return contrasted(source, own, file, other)
+    if all(node.op in _PLUMBING for node in other):
+        return _moved_wrongly(region, ours, other)
+    return contrasted(source, _telling(source, ours), file, other)
 
 
 def contrasted(source: Counterpart, own: Sequence[Node], file: Counterpart, other: Sequence[Node]) -> Description:

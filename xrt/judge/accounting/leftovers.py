@@ -57,5 +57,5 @@ def unexplained(outcome: Outcome, findings: Sequence[Finding]) -> Notes:
         lacking = bool(outcome.paired) and not outcome.alone
         return Notes(unchecked=["The file's nodes, as xrt cannot export the model to compare them."] * lacking)
     of_export = [f for f in findings if f.culprit is Culprit.EXPORT and f.severity is not Severity.NOTE]
-    found = list(_of_account(outcome.account, outcome, of_export))
+    found = list({(f.message, f.why): f for f in _of_account(outcome.account, outcome, of_export)}.values())
     return Notes(found[:MAX_WARNINGS], cut_short=outcome.account.cut_short)

@@ -64,6 +64,14 @@ def _near(actual: Array, wanted: Array) -> bool:
     return bool(np.allclose(theirs, ours, NEAR, NEAR * typical, equal_nan=True))
 
 
+def gist_of(array: Array) -> tuple[float, float, float]:
+    """The mean, the mean magnitude and how far those can be from a near tensor's, in any layout."""
+    if not is_float(dtype_name(array)) or not array.size:
+        return 0.0, 0.0, 0.0
+    values = np.nan_to_num(array.astype(np.float64), posinf=0, neginf=0)
+    return float(values.mean()), float(np.abs(values).mean()), 3 * NEAR * largest(values)
+
+
 def by_value(source: str, ours: Sequence[Array], file: str, theirs: Sequence[Array]) -> Link | None:
     if ours[0].dtype == theirs[0].dtype:
         for axes in layouts(ours, theirs):

@@ -9,7 +9,8 @@ from collections.abc import Sequence
 
 from xrt.core.tensors import Array, Tensors
 from xrt.graphs.graph import Node
-from xrt.judge.accounting.links import Link, by_value, is_telling
+from xrt.judge.accounting.describe import differing_nodes
+from xrt.judge.accounting.links import Link, by_value, gist_of, is_telling
 from xrt.judge.accounting.pairs import Pairs
 from xrt.judge.accounting.probes import Probes
 from xrt.judge.accounting.regions import Difference, Region
@@ -25,6 +26,13 @@ TWINS = 4
 
 def _values(taps: Sequence[Tensors], name: str) -> list[Array]:
     return [each[name] for each in taps] if all(name in each for each in taps) else []
+
+
+def _is_plain(difference: Difference) -> bool:
+    """Whether it is one node in the place of one, on the same operands."""
+    region = difference.region
+    alike = set(region.source_feeds.values()) == {link.source for link in region.file_feeds}
+    return alike and [len(nodes) for nodes in differing_nodes(region)] == [1, 1]
 
 
 class Matcher:
@@ -43,7 +51,7 @@ class Matcher:
         self._by_size = collections.defaultdict(list)
         for name in reversed(pairs.source_keys):
             if name in pairs.source.data and name == pairs.first(name) and name in probes.taps[0]:
-                self._by_size[probes.taps[0][name].size].append(name)
+                self._by_size[probes.taps[0][name].size].append((name, gist_of(probes.taps[0][name])))
 
     def _tap(self, bridges: Sequence[Link]) -> None:
         self._runs, self._stale = self._runs + 1, False
@@ -61,16 +69,32 @@ class Matcher:
         theirs = _values(self._taps, tensor)
         if not is_telling(theirs):
             return []
+        mean, size, _ = gist_of(theirs[0])
+        # An unrolled loop has thousands of tensors of one size, which would take minutes to compare in full.
         found = [
             by_value(name, ours, tensor, theirs)
-            for name in self._by_size[theirs[0].size]
-            if (ours := _values(self._source_taps, name))
+            for name, (own_mean, own_size, slack) in self._by_size[theirs[0].size]
+            if max(abs(mean - own_mean), abs(size - own_size)) <= slack and (ours := _values(self._source_taps, name))
         ]
         return [link for link in found if link]
 
     def _note(self, difference: Difference) -> None:
+        """Where ops were reordered, no pair between them is true, so differences that touch are one."""
+        region, pairs = difference.region, self._pairs
+        pairs.faulty.add(pairs.first(region.end.source))
+        earlier = [
+            each
+            for each in self.differences
+            if pairs.first(each.region.end.source) in region.operands
+            and not (_is_plain(each) and _is_plain(difference))
+        ]
+        if earlier:
+            inner = {name for each in (*earlier, difference) for node in each.region.core[0] for name in node.outputs}
+            whole = pairs.region(self._probes, region.end, inner | {each.region.end.source for each in earlier})
+            if shown := whole.test():
+                self.differences = [each for each in self.differences if each not in earlier]
+                difference = Difference(whole, shown)
         self.differences.append(difference)
-        self._pairs.faulty.add(self._pairs.first(difference.region.end.source))
 
     def _settle(self, region: Region) -> None:
         if shown := region.test():

@@ -9,8 +9,7 @@ from xrt.formats.onnx.edits import with_node
 from xrt.formats.onnx.model import OnnxModel
 from xrt.graphs.graph import Node
 from xrt.judge.accounting.agreement import excess
-from xrt.judge.accounting.clues import unshared
-from xrt.judge.accounting.describe import Description, contrasted, describe
+from xrt.judge.accounting.describe import Description, contrasted, describe, differing_nodes
 from xrt.judge.accounting.regions import APPROXIMATION, Difference
 from xrt.judge.accounting.sides import Side
 
@@ -42,7 +41,7 @@ def _mending(difference: Difference, source: Side) -> Iterator[tuple[Node, Node]
     file, fetch = region.probes.file, region.end.file
     part = file.cut([fetch], region.for_file(region.space.example))
     trials = [region.for_file(showing.trial.feeds) for showing in difference.shown]
-    pairs = itertools.product(*unshared(source, region.ours, file, region.theirs))
+    pairs = itertools.product(*differing_nodes(region))
     alike = (pair for pair in pairs if pair[0].op == pair[1].op or len(pair[0].inputs) == len(pair[1].inputs))
     likely = sorted(alike, key=lambda pair: (pair[0].op != pair[1].op, pair[1].outputs[0] not in file.data))
     models = ((a, b, model) for a, b in likely if (model := _exchanged(source, a, file, b, part)))
@@ -58,7 +57,7 @@ def _mending(difference: Difference, source: Side) -> Iterator[tuple[Node, Node]
 def narrowed(difference: Difference) -> Description:
     """One node alone is named only if the source's in its place makes the region agree wherever it differed."""
     region, source = difference.region, difference.region.probes.source
-    if isinstance(source, Side) and max(map(len, unshared(source, region.ours, region.probes.file, region.theirs))) > 1:
+    if isinstance(source, Side) and max(map(len, differing_nodes(region))) > 1:
         for ours, theirs in _mending(difference, source):
             return contrasted(source, [ours], region.probes.file, [theirs])
     return describe(region)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dataclasses
 from collections.abc import Collection, Iterator
 
 from xrt.graphs.graph import Graph, Node
@@ -110,8 +111,10 @@ class Pairs:
         An operand that both sides read stays free, unless it is made from another within `shared_depth` nodes.
         """
         inside = set(through)
-        region = self._carve(probes, end, inside)
+        region = core = self._carve(probes, end, inside)
         while len(inside) < len(through) + 4 * MAX_BEHIND and (name := self._derived(region, shared_depth)):
             inside.add(name)
             region = self._carve(probes, end, inside)
-        return region
+        return dataclasses.replace(
+            region, context=frozenset({*region.ours, *region.theirs} - {*core.ours, *core.theirs})
+        )

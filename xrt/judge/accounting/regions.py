@@ -47,6 +47,12 @@ class Region:
     # The operand that each tensor of the source stands for, as a graph may compute one value twice.
     source_feeds: Mapping[str, str]
     file_feeds: tuple[Link, ...]
+    # The nodes of either side that are paired already, and are inside only to keep operands tied.
+    context: frozenset[Node] = frozenset()
+
+    @functools.cached_property
+    def core(self) -> tuple[list[Node], list[Node]]:
+        return [n for n in self.ours if n not in self.context], [n for n in self.theirs if n not in self.context]
 
     @functools.cached_property
     def operands(self) -> list[str]:

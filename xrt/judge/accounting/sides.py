@@ -23,7 +23,7 @@ from xrt.judge.accounting.engine import Engine, Run
 _COMMUTATIVE = names("Add Mul And Or Xor Equal")
 _RANDOM = names("RandomNormal RandomUniform RandomNormalLike RandomUniformLike Multinomial Bernoulli Dropout")
 # The opset from which each of these means something else with the same attributes.
-_REDEFINED = {"Softmax": 13, "LogSoftmax": 13, "Hardmax": 13, "GroupNormalization": 21}
+REDEFINED = {"Softmax": 13, "LogSoftmax": 13, "Hardmax": 13, "GroupNormalization": 21}
 
 
 def digest(*parts: object) -> str:
@@ -138,9 +138,19 @@ class Counterpart:
     def attributes(self, node: Node) -> dict[str, Any]:
         return dict(node.attrs)
 
+    def knows(self, node: Node, attribute: str) -> bool:
+        return True
+
     def local_key(self, node: Node) -> str:
         """Equal for no node of another graph."""
         return digest(id(node))
+
+
+def changed_attributes(source: Counterpart, ours: Node, file: Counterpart, theirs: Node) -> list[str]:
+    """One that only the later opset has is no difference, as each converter sets it to mean what the op did before."""
+    own, other = source.attributes(ours), file.attributes(theirs)
+    keys = (key for key in {**own, **other} if source.knows(ours, key) and file.knows(theirs, key))
+    return [key for key in keys if value_key(own.get(key)) != value_key(other.get(key))]
 
 
 class Side(Counterpart):
@@ -230,9 +240,14 @@ class Side(Counterpart):
             }
         return self._attributes[node]
 
+    def knows(self, node: Node, attribute: str) -> bool:
+        """Whether the op has this attribute in this side's opset."""
+        schema = self._schema(node)
+        return schema is None or attribute in schema.attributes or attribute == "axes"
+
     def _head(self, node: Node, operands: Sequence[str | None]) -> str:
         attributes = [(key, value_key(value)) for key, value in self.attributes(node).items()]
-        meaning = self.model.opset >= _REDEFINED.get(node.op, 0)
+        meaning = self.model.opset >= REDEFINED.get(node.op, 0)
         ordered = sorted(operands, key=str) if node.op in _COMMUTATIVE else list(operands)
         return digest(self._protos[node.name].domain, node.op, meaning, attributes, ordered, len(node.outputs))
 

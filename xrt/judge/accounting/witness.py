@@ -207,6 +207,10 @@ class Search:
                     return best
         return best
 
+    def among_examples(self) -> tuple[Witness, ...]:
+        examples = [] if self._interface.states else self._interface.examples
+        return tuple(witness for feeds in examples for witness in self._witnesses([Trial(feeds)]))
+
     def differs(self, trial: Trial) -> bool | None:
         """Whether the region differs on what this input brings it. None if the source refuses the input."""
         (ours,) = self._source([self._interface.with_state(trial.feeds)])

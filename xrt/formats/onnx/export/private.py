@@ -9,7 +9,7 @@ from unittest import mock
 import numpy as np
 from google.protobuf.internal import encoder, wire_format
 from tf2onnx import optimizer
-from tf2onnx.optimizer import transpose_optimizer
+from tf2onnx.optimizer import reshape_optimizer, transpose_optimizer
 
 # Where --large_model keeps the graph in its zip.
 ZIPPED_MODEL = "__MODEL_PROTO.onnx"
@@ -58,6 +58,13 @@ class _Transposes(transpose_optimizer.TransposeOptimizer):
         return moved
 
 
+class _Reshapes(reshape_optimizer.ReshapeOptimizer):
+    """The original may add an axis and squeeze it out again, but for an output of the graph it loses the Squeeze."""
+
+    def _optimize_reshape(self, node: Any, graph: Any) -> bool:
+        return node.output[0] not in graph.outputs and super()._optimize_reshape(node, graph)
+
+
 def _ops(graph: Any) -> Iterator[str]:
     for node in graph.get_nodes():
         yield node.type
@@ -69,7 +76,7 @@ def optimise(graph: Any) -> Any:
     """In a time that grows with the graph, not with its square. A pass that raises leaves `graph` unusable."""
     ops = set(_ops(graph))
     passes = {name: each for name, each in optimizer._get_optimizers().items() if ops & _NEEDS.get(name, ops)}
-    passes["optimize_transpose"] = _Transposes
+    passes |= {"optimize_transpose": _Transposes, "reshape_optimizer": _Reshapes}
     # The original also folds reshaped constants first, and sorts the whole graph after each one.
     graph = passes["fold_constants"]().optimize(graph, 0)
     return optimizer.optimize_graph(graph, catch_errors=False, optimizers=passes)
