@@ -9,6 +9,8 @@ from keras import layers
 from onnx import numpy_helper
 
 from tests.builders import export_of, saved_function, saved_keras, saved_onnx
+from xrt.judge import noise
+from xrt.workers.jitter import Jitter
 
 rng = np.random.default_rng(0)
 
@@ -224,3 +226,15 @@ def test_boxes_that_tie_are_excused_and_a_wrong_overlap_limit_is_not(check, tmp_
 
     assert (healthy.verdict, other.verdict) == ("pass", "fail")
     assert any(output.unjudged for run in healthy.runs for output in run.outputs)
+
+
+def test_a_long_sum_of_equal_terms_is_allowed_its_drift_and_one_of_unlike_terms_is_not():
+    def allowed(terms):
+        mean = terms.mean(keepdims=True, dtype=np.float64).astype(np.float32)
+        moved = Jitter(0, 1, every_op=True).result("Mean", [terms], mean)
+        return noise.FULL_PRECISION.second * abs(moved - mean).item() / mean.item()
+
+    equal, unlike = np.full(10**6, 0.1, np.float32), np.random.default_rng(0).random(10**6, np.float32)
+    drift = abs(np.cumsum(equal)[-1] / 1e5 - 1)
+
+    assert allowed(unlike) < drift < allowed(equal)

@@ -90,3 +90,44 @@ def test_a_state_that_is_carried_but_updated_wrongly(check, tmp_path):
 
 def test_a_file_alone_has_nothing_to_be_held_against(check, tmp_path):
     assert check(capped(tmp_path / "a.onnx", 900), on=["ort"]).models[0].accounted is None
+
+
+def test_a_fault_that_an_unrolled_loop_repeats_is_one_finding(check, tmp_path):
+    def steps(path, rate):
+        body = " ".join(f"t{n} = Tanh(s{n}) m{n} = Mul(t{n}, rate) s{n + 1} = Add(s{n}, m{n})" for n in range(3))
+        return saved_onnx(path, f"g (float[N,4] s0) => (float[N,4] s3) {{ {body} }}", rate=F(rate))
+
+    [finding] = problems(check(steps(tmp_path / "a.onnx", 0.2), onnx=steps(tmp_path / "b.onnx", 0.1), on=["ort"]))
+
+    assert finding.nodes == ("m0", "m1", "m2")
+
+
+def test_a_changed_grid_is_not_called_a_stale_training(check, tmp_path):
+    def boxes(path, anchors):
+        text = "g (float[N,3,2] x) => (float[N,3,2] y) { y = Mul(x, anchors) }"
+        return saved_onnx(path, text, anchors=F(anchors))
+
+    ours = boxes(tmp_path / "a.onnx", [[10.5, 13.5], [16.5, 30.5], [30.5, 26.5]])
+    theirs = boxes(tmp_path / "b.onnx", [[33.5, 2.5], [9.25, 7.5], [1.5, 41.5]])
+
+    [finding] = problems(check(ours, onnx=theirs, on=["ort"]))
+
+    assert finding.code == "wrong-node"
+
+
+def test_an_output_that_varies_only_after_the_first_call_is_not_constant(check, tmp_path):
+    text = """g (float[1,4] x, float[1,4] last) => (float[1,4] y, float[1,4] next) {
+        next = Identity(x) h = Mul(x, last) y = Tanh(h) }"""
+
+    report = check(saved_onnx(tmp_path / "a.onnx", text), state={"next": "last"}, value={"last": 0})
+
+    assert report.verdict == "pass" and not problems(report)
+
+
+def test_a_mended_op_is_named_as_the_source_has_it(check, tmp_path):
+    source = saved_function(tmp_path / "model", lambda ids: {"y": ids % 7}, ids=([None], "int64"))
+    text = "g (int64[N] ids) => (int64[N] y) { q = Div(ids, seven) p = Mul(q, seven) y = Sub(ids, p) }"
+
+    [finding] = problems(check(source, onnx=saved_onnx(tmp_path / "b.onnx", text, seven=np.int64(7)), on=["ort"]))
+
+    assert "the source's FloorMod" in finding.message and finding.layer is None

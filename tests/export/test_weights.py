@@ -9,6 +9,7 @@ import onnxruntime
 import pytest
 import tensorflow as tf
 from tf2onnx import optimizer
+from tf2onnx.graph import GraphUtil
 
 from tests.builders import saved_keras
 from tests.export.conftest import normal
@@ -90,6 +91,18 @@ def test_the_work_of_moving_transposes_grows_with_the_graph(tmp_path, monkeypatc
         counts.append(len(visits))
 
     assert 0 < counts[1] <= 12 * counts[0]
+
+
+def test_a_reshape_that_makes_an_output_keeps_its_rank():
+    text = """<ir_version: 8, opset_import: ["" : 18]> g (float[N,1,H,W] x) => (float[N,H,W,1] y)
+        <int64[4] order = {0, 2, 3, 1}> { s = Shape(x) p = Gather(s, order) y = Reshape(x, p) }"""
+    graph = GraphUtil.create_graph_from_onnx_model(onnx.parser.parse_model(text))
+    graph = optimizer.IdentityOptimizer().optimize(graph, 0)
+
+    model = private.optimise(graph).make_model("")
+
+    session = onnxruntime.InferenceSession(model.SerializeToString(), providers=["CPUExecutionProvider"])
+    assert session.run(None, {"x": normal(2, 1, 3, 4)})[0].shape == (2, 3, 4, 1)
 
 
 def test_a_fast_pass_that_raises_falls_back_to_the_public_optimiser(tmp_path, monkeypatch, caplog):
