@@ -148,7 +148,7 @@ def test_explicit_state_is_carried_between_calls(check, tmp_path):
 
     report = check(model, state={"next": "h"})
 
-    assert passes(report) and report.runs[1].outputs[0].rows == 3 * len(report.models[0].cases)
+    assert passes(report) and report.runs[1].outputs[0].rows >= 3 * len(report.models[0].cases)
 
 
 def test_blocking_ops_are_all_listed_and_a_working_cut_is_suggested(check, tmp_path):

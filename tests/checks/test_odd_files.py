@@ -26,7 +26,7 @@ def test_a_weight_inside_a_function_can_be_stepped_through(check, tmp_path):
     name = "data in a local function"
     report = check(odd_files.saved(name, tmp_path / "a.onnx"), onnx=odd_files.saved(name, tmp_path / "b.onnx", 1.5))
 
-    assert [(f.kind, f.nodes) for f in report.findings if f.culprit == "export"] == [("mismatch", ("y/MatMul",))]
+    assert [(f.kind, f.nodes) for f in report.findings if f.culprit == "export"] == [("weights", ("y/MatMul",))]
 
 
 @pytest.mark.parametrize("name", ["sequence output", "sequence input", "zip map", "sparse constant"])

@@ -65,7 +65,7 @@ def test_a_stated_cure_is_a_file_that_passes(check):
     assert check(EXAMPLES / "sigmoid_mlp", onnx=cured, on=["ort"], seed=7).verdict == "pass"
 
 
-def test_an_edit_that_holds_on_one_case_only_is_no_cure(check, tmp_path):
+def test_a_cure_holds_on_every_case_and_not_only_the_first(check, tmp_path):
     """On positive inputs Abs is the identity, so an edit that fits those fails on the others."""
     text = "g (float[N,4] x) => (float[N,4] y) {{ {} }}"
     source = saved_onnx(tmp_path / "source.onnx", text.format("a = Abs(x) y = Add(a, x)"))
@@ -75,8 +75,10 @@ def test_an_edit_that_holds_on_one_case_only_is_no_cure(check, tmp_path):
     report = check(source, onnx=file, inputs=cases, only_inputs=True, on=["ort"])
 
     assert report.verdict == "fail" and report.findings[0].culprit == "export"
-    assert all("restores agreement" not in (finding.why or "") for finding in report.findings)
     assert "stands where" not in report.findings[0].message
+    cured = ReferenceEvaluator(f"{report.models[0].folder}/{report.findings[0].evidence['cure']['file']}")
+    for feeds in cases:
+        np.testing.assert_array_equal(cured.run(None, feeds)[0], np.abs(feeds["x"]) + feeds["x"])
 
 
 @pytest.mark.parametrize(("layers", "whole"), [(2, True), (8, False)])

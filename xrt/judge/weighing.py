@@ -20,11 +20,15 @@ def compare_weights(source: Subject, file: OnnxFile, unit: str | None) -> Weight
     return weights.compare(source.graph, ours, file.graph, theirs, unit)
 
 
+def _is_matrix(source: Subject, name: str) -> bool:
+    return len(source.graph.constants[name].shape) > 1 and not weights.is_grid(source.graph, name)
+
+
 def _stale(paired: Paired, report: WeightReport) -> Finding:
     changed = [d for d in report.differences if d.kind == "different"]
     every = {*report.matched, *report.unmatched, *(d.source for d in report.differences)}
-    names = [d.source.removesuffix(":0") for d in changed if weights.is_matrix(paired.source.graph, d.source)]
-    total = sum(weights.is_matrix(paired.source.graph, name) for name in every)
+    names = [d.source.removesuffix(":0") for d in changed if _is_matrix(paired.source, d.source)]
+    total = sum(_is_matrix(paired.source, name) for name in every)
     same_layers = outline(paired.source.graph) == outline(paired.file.graph)
     return _at(of_file.stale_weights(names, total, same_layers), paired, changed)
 
@@ -37,7 +41,7 @@ def weight_findings(paired: Paired, report: WeightReport, outputs_agree: bool, h
     return [
         _at(of_file.altered_weight(d.source.removesuffix(":0"), d.detail, d.certain, not outputs_agree), paired, [d])
         for d in report.differences
-        if d.certain or (d.kind == "different" and unseen and weights.is_matrix(paired.source.graph, d.source))
+        if d.certain or (d.kind == "different" and unseen and _is_matrix(paired.source, d.source))
     ]
 
 

@@ -67,9 +67,10 @@ def _readers(graph: Graph, tensor: str) -> list[Node]:
     return found
 
 
-def is_matrix(graph: Graph, name: str) -> bool:
-    """Whether training sets it. A grid or a list of edges has two axes too, and converters fold those into others."""
-    return len(graph.constants[name].shape) > 1 and any(node.op not in _ELEMENTWISE for node in _readers(graph, name))
+def is_grid(graph: Graph, name: str) -> bool:
+    """Anchors and edges have two axes, as trained matrices do. But converters fold them into their neighbours."""
+    readers = _readers(graph, name)
+    return bool(readers) and all(node.op in _ELEMENTWISE for node in readers)
 
 
 def stored_weights(graph: Graph, constants: Tensors) -> dict[str, Array]:
@@ -334,6 +335,6 @@ def compare(source: Graph, ours: Tensors, file: Graph, theirs: Tensors, unit: st
     """`unit` is the type that the whole file was converted to, whose rounding is then no fault."""
     sides, report = _Sides(source, ours, file, theirs), WeightReport()
     _pair_nearest(sides, _pair_equals(sides, report), report, unit)
-    matrices = [name for name in ours if is_matrix(source, name)]
+    matrices = [name for name, weight in ours.items() if weight.ndim >= 2 and not is_grid(source, name)]
     report.stale = 2 * sum(d.kind == "different" and d.source in matrices for d in report.differences) > len(matrices)
     return report

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import itertools
 import re
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -161,6 +162,14 @@ def _misread(region: Region, nodes: Sequence[Node]) -> tuple[Node, str] | None:
     return None
 
 
+def _reordered(ours: Sequence[Node], theirs: Sequence[Node]) -> Description | None:
+    first = next((index for index, (a, b) in enumerate(zip(ours, theirs)) if a.op != b.op), None)
+    if first is None:
+        return None
+    own, other = (listed([node.op for node in nodes[first:]], MAX_OPS) for nodes in (ours, theirs))
+    return Description((*theirs[first:],), (*ours[first:],), f"the source runs {own}, the file {other}")
+
+
 def _rewired(region: Region) -> Description:
     """Both sides have the same nodes, so they run in another order or read something else."""
     source, file = region.probes.source, region.probes.file
@@ -175,10 +184,8 @@ def _rewired(region: Region) -> Description:
         return Description(
             misread[:1], (*like,), f"{misread[0].op} reads {misread[1]}, which the source's does not", misreads=True
         )
-    if (ops := [node.op for node in own]) != (others := [node.op for node in nodes]):
-        first = next((index for index, (a, b) in enumerate(zip(ops, others)) if a != b), 0)
-        orders = (listed(each[first:], MAX_OPS) for each in (ops, others))
-        return Description((*nodes[first:],), (*own[first:],), "the source runs {}, the file {}".format(*orders))
+    if reordered := _reordered(own, nodes):
+        return reordered
     same = set(region.source_feeds.values()) == {link.source for link in region.file_feeds}
     swapped = same and len(region.theirs) == 1
     text = "operands are in another order" if swapped else "operands are not the source's"
@@ -218,8 +225,9 @@ def _telling(side: Counterpart, nodes: Sequence[Node]) -> list[Node]:
 
 def _lost(region: Region, ours: Sequence[Node]) -> Description:
     source, file = region.probes.source, region.probes.file
-    own, keys = _telling(source, ours), {file.local_key(node) for node in file.graph.nodes if is_product(node)}
-    moved = any(source.local_key(node) in keys and any(map(source.is_constant, node.inputs)) for node in own)
+    own = _telling(source, ours)
+    before, after = (Counter(side.local_key(n) for n in side.graph.nodes if is_product(n)) for side in (source, file))
+    moved = any(0 < before[key] <= after[key] for key in map(source.local_key, own))
     text = f"the source has {_ops(source, own)} here, which the file {'has elsewhere' if moved else 'lacks'}"
     return Description(tuple(filter(None, [_at_gap(region, ours)])), tuple(own), text, lacks=not moved)
 
