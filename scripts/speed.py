@@ -1,13 +1,15 @@
 """Run xrt beside the hand-written check, and report ratios of wall time and of the process tree's peak memory.
 
-    scripts/benchmark [mlp] [resnet50] [diagnosis] [distilbert] [scaling] [large]
+    scripts/benchmark [mlp] [resnet50] [diagnosis] [release] [distilbert] [scaling] [large]
 
 With no argument, the first two run. distilbert needs `scripts/pretrained.py --save` first.
 """
 
+import compileall
 import contextlib
 import os
 import resource
+import shutil
 import statistics
 import subprocess
 import sys
@@ -23,6 +25,7 @@ ROOT = Path(__file__).resolve().parent.parent
 MODELS = ROOT / "exports" / "benchmark"
 XRT = [sys.executable, "-m", "xrt"]
 POLL_SECONDS = 0.05
+RELEASED = "d4fb9a6"
 
 
 @dataclass(frozen=True)
@@ -33,7 +36,7 @@ class Cost:
     code: int
 
 
-def measure(*command: object, cache: Path | None = None, weigh: bool = False) -> Cost:
+def measure(*command: object, cache: Path | None = None, weigh: bool = False, cwd: Path = ROOT) -> Cost:
     """With `weigh`, memory is the peak of the summed resident sizes of the command and all its descendants.
 
     Watching that takes CPU time from the command, so the runs that are timed against the baseline are not weighed.
@@ -41,7 +44,7 @@ def measure(*command: object, cache: Path | None = None, weigh: bool = False) ->
     before, start, peak = resource.getrusage(resource.RUSAGE_CHILDREN), time.perf_counter(), 0
     env = {**os.environ, **({"XRT_CACHE_DIR": str(cache)} if cache else {})}
     process = psutil.Popen(
-        list(map(str, command)), stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL, env=env, cwd=ROOT
+        list(map(str, command)), stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL, env=env, cwd=cwd
     )
     while weigh and process.poll() is None:
         with contextlib.suppress(psutil.Error):
@@ -140,6 +143,22 @@ def diagnosis(scratch: Path) -> list[bool]:
     return [row(title, failing.wall, passing.wall, "s", 3), finding.nodes == (planted,), size <= 5]
 
 
+def release(scratch: Path) -> list[bool]:
+    """Against the last commit that neither accounted for nodes nor aimed cases."""
+    subprocess.run(["git", "-C", ROOT, "archive", "--output", scratch / "released.tar", RELEASED, "xrt"], check=True)
+    shutil.unpack_archive(scratch / "released.tar", released := scratch / "released")
+    compileall.compile_dir(released, quiet=1)
+    met = []
+    for name, title in (("mlp", "Two-layer MLP"), ("resnet50", "ResNet50")):
+        command = (*XRT, "check", model(name), "--no-cache", "--out")
+        runs = [[measure(*command, scratch / f"run-{cwd.name}", cwd=cwd) for cwd in (ROOT, released)] for _ in range(5)]
+        if any(cost.code for run in runs for cost in run):
+            raise SystemExit(f"A check of {name} did not pass")
+        now, then = (statistics.median(cost.wall for cost in side) for side in zip(*runs))
+        met.append(row(f"{title}, against commit {RELEASED}", now, then, "s", 1.15))
+    return met
+
+
 def distilbert(scratch: Path) -> list[bool]:
     """Both commands whole, imports and loading included."""
     path = ROOT / "exports" / "pretrained" / "distilbert"
@@ -185,6 +204,7 @@ WORK = {
     "mlp": lambda scratch: against_baseline("mlp", "Two-layer MLP", scratch, 3, (0.75, None)),
     "resnet50": lambda scratch: against_baseline("resnet50", "ResNet50 at 224 px", scratch, 3, (0.4, 0.5)),
     "diagnosis": diagnosis,
+    "release": release,
     "distilbert": distilbert,
     "scaling": scaling,
     "large": large,
