@@ -56,7 +56,7 @@ def located(outcome: Outcome, found: account.Place) -> Place:
 def _plain(outcome: Outcome, found: account.Place, at: Place) -> Finding:
     said, region = found.description, found.difference.region
     ours, theirs = ([node.op for node in nodes] for nodes in (said.source_nodes, said.nodes))
-    if op := mended_op(outcome.source, said.source_nodes):
+    if ours != theirs and (op := mended_op(outcome.source, said.source_nodes)):
         return of_file.wrong_region(at.text, theirs, [op])
     if said.lacks:
         layers = [*dict.fromkeys(filter(None, (layer_of(outcome.source, node) for node in said.source_nodes)))]

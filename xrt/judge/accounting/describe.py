@@ -225,11 +225,14 @@ def _telling(side: Counterpart, nodes: Sequence[Node]) -> list[Node]:
 
 def _lost(region: Region, ours: Sequence[Node]) -> Description:
     source, file = region.probes.source, region.probes.file
-    own = _telling(source, ours)
-    before, after = (Counter(side.local_key(n) for n in side.graph.nodes if is_product(n)) for side in (source, file))
-    moved = any(0 < before[key] <= after[key] for key in map(source.local_key, own))
+    before, after = (Counter(map(side.local_key, side.flat(side.graph.nodes))) for side in (source, file))
+    kept = [node for node in ours if before[source.local_key(node)] <= after[source.local_key(node)]]
+    moved = any(map(is_product, kept))
+    # A node that changes nothing on the probes can fall on either side of a pair.
+    lost = ours if moved else [node for node in ours if node not in kept] or ours
+    own = _telling(source, lost)
     text = f"the source has {_ops(source, own)} here, which the file {'has elsewhere' if moved else 'lacks'}"
-    return Description(tuple(filter(None, [_at_gap(region, ours)])), tuple(own), text, lacks=not moved)
+    return Description(tuple(filter(None, [_at_gap(region, lost)])), tuple(own), text, lacks=not moved)
 
 
 def _moved_wrongly(region: Region, ours: Sequence[Node], theirs: Sequence[Node]) -> Description:
