@@ -83,3 +83,15 @@ def test_a_very_long_mean_may_be_summed_in_another_order(hold):
     ours = f"{padded} t = Transpose <perm = [0, 2, 1]> (c) y = ReduceMean <keepdims = 0> (t, axis)"
 
     assert not hold(ours, f"{padded} p = GlobalAveragePool(c) y = Flatten(p)", **sizes).unexplained
+
+
+def test_a_lost_block_is_not_taken_for_other_weights_in_the_next(hold):
+    def block(x, w, y):
+        return f"{y}1 = MatMul({x}, {w}) {y}2 = Tanh({y}1) {y}3 = Neg({y}2) {y} = Add({x}, {y}3)"
+
+    other = np.random.default_rng(1).standard_normal((4, 4), F)
+    whole, short = f"{block('x', 'w', 'h')} {block('h', 'v', 'y')}", f"h = Identity(x) {block('h', 'v', 'y')}"
+
+    assert causes(hold(whole, short, v=other)) == [
+        (["h"], "the source has MatMul, Tanh, Neg and Add here, which the file lacks")
+    ]

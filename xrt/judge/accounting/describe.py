@@ -225,7 +225,7 @@ def _telling(side: Counterpart, nodes: Sequence[Node]) -> list[Node]:
 
 def _lost(region: Region, ours: Sequence[Node]) -> Description:
     source, file = region.probes.source, region.probes.file
-    before, after = (Counter(map(side.local_key, side.flat(side.graph.nodes))) for side in (source, file))
+    before, after = (Counter(map(s.local_key, s.flat(s.working(s.graph.outputs)))) for s in (source, file))
     kept = [node for node in ours if before[source.local_key(node)] <= after[source.local_key(node)]]
     moved = any(map(is_product, kept))
     # A node that changes nothing on the probes can fall on either side of a pair.

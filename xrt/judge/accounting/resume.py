@@ -4,11 +4,12 @@ from __future__ import annotations
 
 import functools
 import itertools
-from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 
 from xrt.core.tensors import Tensors
 from xrt.graphs.align import correlation, sample_of
 from xrt.graphs.graph import Node
+from xrt.graphs.layers import is_product
 from xrt.judge.accounting.links import Link, layouts
 from xrt.judge.accounting.pairs import Pairs, behind
 from xrt.judge.accounting.probes import Probes
@@ -52,6 +53,7 @@ class Resumer:
             for name in filter(None, node.inputs):
                 self._readers.setdefault(pairs.first(name), []).append(node)
         ours, theirs = ({side.local_key(node) for node in side.graph.nodes} for side in (pairs.source, pairs.file))
+        self._shared = ours & theirs
         self._futures = []
         for side, names in (
             (pairs.source, [link.source for link in probes.interface.ends]),
@@ -61,17 +63,23 @@ class Resumer:
             self._futures.append(
                 (
                     _futures(side, ends, side.local_key),
-                    _futures(side, ends, functools.partial(_loose, side, ours & theirs)),
+                    _futures(side, ends, functools.partial(_loose, side, self._shared)),
                 )
             )
 
-    def _frontier(self, side: Side, ends: Sequence[str], stop: set[str]) -> dict[str, int]:
-        """The unpaired tensors nearest the paired ones, each with the number of nodes behind it."""
+    def _anchors(self, side: Side, nodes: Iterable[Node]) -> set[str]:
+        """Weights that both sides have. They tell a layer from the like layer of another block."""
+        weighted = (node for node in nodes if is_product(node) and any(map(side.is_constant, node.inputs)))
+        return self._shared.intersection(map(side.local_key, weighted))
+
+    def _frontier(self, side: Side, ends: Sequence[str], stop: set[str]) -> dict[str, tuple[int, set[str]]]:
+        """The unpaired tensors nearest the paired ones, each with the number of nodes behind it and their anchors."""
         behind: dict[str, set[Node]] = {}
         for node in side.working(ends, stop):
             nodes = {node}.union(*(behind.get(side.original(name), ()) for name in node.inputs))
             behind.update({name: nodes for name in node.outputs if name in side.data and name not in stop})
-        return dict(sorted(((name, len(nodes)) for name, nodes in behind.items()), key=lambda item: item[1])[:WINDOW])
+        nearest = sorted(behind, key=lambda name: len(behind[name]))[:WINDOW]
+        return {name: (len(behind[name]), self._anchors(side, behind[name])) for name in nearest}
 
     def _candidates(self, ends: Sequence[Link], gaps: bool = False) -> Iterator[tuple[int, str, str]]:
         """With `gaps`, a paired tensor may stand for a later one too, as when the file has lost what lies between."""
@@ -81,11 +89,11 @@ class Resumer:
         theirs = self._frontier(pairs.file, [link.file for link in ends], other | pairs.links.keys())
         if gaps:
             read = [name for tensor in theirs for name in pairs.file.graph.producer[tensor].inputs]
-            theirs |= {name: 0 for name in map(pairs.file.original, read) if name in other - pairs.moved}
-        for (our, size), (their, other_size) in itertools.product(ours.items(), theirs.items()):
+            theirs |= {name: (0, set()) for name in map(pairs.file.original, read) if name in other - pairs.moved}
+        for (our, (size, anchors)), (their, (other_size, needed)) in itertools.product(ours.items(), theirs.items()):
             link = pairs.links.get(their)
             follows = not link or link.source in behind(pairs.source.graph, our, size)
-            if follows and all(our in taps for taps in self._probes.taps):
+            if follows and needed <= anchors and all(our in taps for taps in self._probes.taps):
                 yield size + other_size, our, their
 
     def _paired_operands(self, node: Node) -> set[str]:
@@ -104,7 +112,8 @@ class Resumer:
         for other in self._readers.get(min(operands, default=""), ()):
             read = {pairs.first(name) for name in other.inputs if name and not pairs.source.is_constant(name)}
             ours, theirs = other.outputs[0], node.outputs[0]
-            if read == operands and ours in self._probes.taps[0]:
+            fits = self._anchors(pairs.file, [node]) <= self._anchors(pairs.source, [other])
+            if fits and read == operands and ours in self._probes.taps[0]:
                 if exact(ours, EXACT_DEPTH) == their_exact(theirs, EXACT_DEPTH):
                     return Link(ours, theirs)
         return None
