@@ -65,7 +65,8 @@ def unshared(
 
 
 def _constants(side: Counterpart, nodes: Sequence[Node]) -> Iterator[tuple[Node, Array]]:
-    for node in (node for node in nodes if node.op not in _WEIGHTED):
+    """A Reshape's are left out: a size that is baked into one shows at any other size."""
+    for node in (node for node in nodes if node.op not in _WEIGHTED and node.op != "Reshape"):
         attributes = [value for key, value in node.attrs.items() if key not in _NO_CLUES]
         for value in [*map(side.constant, side.operands(node)), *attributes]:
             if isinstance(value, np.ndarray | list | int | float | str) and (array := np.asarray(value)).size:

@@ -18,6 +18,8 @@ MAX_ELEMENTS = 2**24
 MAX_PASSES = 4200
 # Above this many elements, a long axis comes with a batch of one.
 ROOMY = 2**16
+# A size that no constant points to is tried only up to this many elements.
+UNAIMED = 2**19
 # Epsilons show at small scales, and clamps and overflow at large ones.
 SCALES = (30.0, 1e-3, 3.0, 0.1, 1e3, 1e-6)
 # Rounding rules show on halves, and narrow integer types just past their ends.
@@ -144,7 +146,9 @@ def _values_of(size: Size, shapes: Mapping[str, Shape], lengths: Sequence[int]) 
     past = [math.ceil(size.usual + (length - before) / slope) for length in wanted for before, slope in growing]
     strides = sorted({max(round(1 / slope), 1) for _, slope in growing})[:3]
     near = [size.usual + step * stride for step, stride in itertools.product((1, 2, 3), strides)]
-    mixed = itertools.chain.from_iterable(itertools.zip_longest(past, [*near, *LENGTHS], fillvalue=0))
+    most = max(map(math.prod, shapes.values()), default=0)
+    cheap = [length for length in LENGTHS if most * length <= UNAIMED * size.usual or length <= size.usual]
+    mixed = itertools.chain.from_iterable(itertools.zip_longest(past, [*near, *cheap], fillvalue=0))
     return [value for value in dict.fromkeys(mixed) if value > 0 and growing]
 
 
@@ -253,12 +257,16 @@ def _texts(known: Sequence[bytes]) -> list[bytes]:
     return list(dict.fromkeys([*known[:16], *altered, *TEXTS, b" ".join(list(known[:8] or TEXTS) * 80)]))
 
 
+def other_sizes(space: Space, clues: Clues, rng: np.random.Generator) -> Iterator[Trial]:
+    return in_turn(*(sized(space, size, _values_of(size, space.shapes, clues.sizes), rng) for size in space.sizes))
+
+
 def free_operands(space: Space, clues: Clues, rng: np.random.Generator) -> Iterator[Trial]:
     special = (math.nan, math.inf, -math.inf) if clues.nan else ()
     return in_turn(
         scaled(space, SCALES, rng),
         planted(space, [*special, *_around(clues.numbers)], rng, "fiu"),
-        in_turn(*(sized(space, size, _values_of(size, space.shapes, clues.sizes), rng) for size in space.sizes)),
+        other_sizes(space, clues, rng),
         planted(space, FLOATS, rng, "f"),
         planted(space, INTEGERS, rng, "iub"),
         planted(space, _texts(clues.texts), rng, "O"),

@@ -16,7 +16,7 @@ from xrt.judge.accounting.agreement import STEPS, errors, excess
 from xrt.judge.accounting.clues import Clues, read_clues
 from xrt.judge.accounting.engine import Run
 from xrt.judge.accounting.links import Link
-from xrt.judge.accounting.operands import Space, Trial, crowded, free_operands
+from xrt.judge.accounting.operands import Space, Trial, crowded, free_operands, other_sizes
 from xrt.judge.accounting.probes import Probes
 from xrt.workers.jitter import SUMS
 
@@ -33,6 +33,8 @@ JITTER_STEPS, JITTER_MARGIN = 8, 4
 # onnxruntime's kernels for these are exact to about 3e-7, however small the result.
 _APPROXIMATED = names("Sigmoid Tanh Erf Softplus Elu Selu Celu Exp Log Sin Cos LSTM GRU RNN")
 APPROXIMATION = 2e-6
+# What these do depends on the sizes alone.
+_MOVES = names("Reshape Squeeze Unsqueeze Flatten Transpose")
 _NAN_TESTS = names("IsNaN IsNan IsInf IsFinite")
 
 
@@ -141,6 +143,8 @@ class Region:
         inner = sum(map(math.prod, self.space.inner.values()))
         each = inner + sum(array.size for array in self.space.example.values())
         count = min(max(ELEMENTS // max(each, 1), MIN_TRIALS), LOOP_TRIALS if self.space.loops else MAX_TRIALS)
+        if all(node.op in _MOVES for node in (*self.ours, *self.theirs)):
+            return itertools.islice(other_sizes(self.space, self.clues, self.probes.rng), MIN_TRIALS)
         return itertools.islice(free_operands(self.space, self.clues, self.probes.rng), count)
 
     def test(self) -> tuple[Showing, ...]:
