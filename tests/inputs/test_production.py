@@ -245,3 +245,11 @@ def test_ids_past_a_one_hot_are_sent_only_where_a_graph_provides_for_them(check,
     wrong = check(source, onnx=export_of(check(clamped, on=["ort"])), on=["ort"], diagnosis_time=0)
 
     assert (healthy.verdict, complaints(healthy), wrong.verdict) == ("pass", [], "fail")
+
+
+def test_a_comparison_that_picks_positions_is_read_like_any_other(check, tmp_path):
+    source = saved_function(tmp_path / "m", lambda x: {"y": tf.gather_nd(x, tf.where(x < 0.5))}, x=[None, 4])
+
+    report = check(source, on=["ort"])
+
+    assert report.verdict == "pass" and any("at its edges" in name for name in report.models[0].cases)
