@@ -68,6 +68,26 @@ def cross_entropies(x):
     return [tf.nn.log_softmax(x * 60), tf.nn.sparse_softmax_cross_entropy_with_logits(tf.argmin(x, -1), x * 60)]
 
 
+def dilated(x):
+    causal = tf.nn.convolution(tf.pad(x[:, 0], [[0, 0], [4, 0], [0, 0]]), KERNEL[0], dilations=2)
+    same = tf.nn.convolution(x, KERNEL[:2], padding="SAME", dilations=[3, 2])
+    return [causal, same, tf.nn.depthwise_conv2d(x, KERNEL, [1] * 4, "SAME", dilations=[2, 2])]
+
+
+def spectra(x):
+    z = tf.signal.rfft(x, [8])
+    masked = z * tf.cast(tf.sigmoid(tf.abs(z)), z.dtype) * tf.exp(tf.complex(0.0, x[..., :5])) / (z[..., :1] + 9 - 2j)
+    whole = tf.signal.fft(tf.complex(x, x[..., ::-1]))
+    back = tf.signal.ifft(tf.concat([tf.math.conj(whole), tf.square(whole)], -1))
+    inverses = [tf.signal.irfft(masked, [length]) for length in (8, 7, 4)]
+    return [*inverses, tf.math.angle(z[..., 1:4]), tf.math.real(back), tf.math.imag(back)]
+
+
+def updates(x):
+    start = tf.cast(x[0, 0, 0] * 20, tf.int32)
+    return [keras.ops.slice_update(x, [0, each, 1], -x[:, :2, :3]) for each in (start, -start, 1)]
+
+
 def wide_strides(x):
     kernel = tf.transpose(KERNEL[:1, :1], [0, 1, 3, 2])
     return tf.nn.conv2d_transpose(x, kernel, [2, 27, 30, 2], 3, "VALID")
@@ -85,11 +105,13 @@ FUNCTIONS = [
     ("conv-transpose", wide_strides, IMAGES, ()),
     ("cumprod", lambda x: [tf.math.cumprod(x, 2), tf.math.cumprod(x, 1, exclusive=True, reverse=True)], ROWS),
     ("dilated-same", lambda x: tf.nn.conv2d(x, KERNEL, 1, "SAME", dilations=2), IMAGES, ANY_SIZE),
+    ("dilation", dilated, IMAGES, ANY_SIZE),
     ("division", divisions, HALVES),
     ("elementary", formulas, HALVES),
     ("epsilon", lambda x: tf.math.log(1.0 - x + 1e-9), np.minimum(HALVES, 1)),
     ("erfc", keras.activations.gelu, ROWS),
     ("fourier", lambda x: [*keras.ops.rfft(x), *keras.ops.rfft(x, 4), *keras.ops.rfft(x[0, 0], 9)], ROWS),
+    ("fourier", spectra, ROWS, (0, 1)),
     ("integer-order", lambda x: [x < x[:1], x > x[:1], x < 2**24 + 1], INTEGERS + 2**24),
     ("log-softmax", cross_entropies, ROWS),
     ("log-types", lambda x: tf.math.log(x * x + 1), ROWS.astype(np.float16)),
@@ -110,6 +132,7 @@ FUNCTIONS = [
     ("scatter-sum", lambda x: tf.scatter_nd([[0], [2], [0]], x, [4, 4, 6]), ROWS, ()),
     ("segments", segments, ROWS, ()),
     ("sign-bit", lambda x: keras.ops.argmax(x, -1), np.minimum(HALVES, 0) * np.sign(ROWS[::-1])),
+    ("slice-update", updates, ROWS, ()),
     ("softplus", lambda x: tf.nn.softplus(x * 90), ROWS),
     ("symmetric-pad", lambda x: tf.pad(x, [[0, 0], [2, 1], [0, 3]], "SYMMETRIC"), ROWS),
     ("where", lambda x: [tf.where(x > 0, tf.math.log(x), 0.0), tf.compat.v1.where(x[:, 0, 0] > 0, x, -x)], ROWS),

@@ -20,6 +20,7 @@ from xrt.core.errors import Stopped, UsageError
 from xrt.core.findings import Notes, of_model
 from xrt.core.targets import Roster
 from xrt.core.wording import gist
+from xrt.diagnose.advice import of_precision
 from xrt.diagnose.refusals import explain_unloadable
 from xrt.formats import interface
 from xrt.formats.onnx import checker, exporting
@@ -58,7 +59,7 @@ def check(session: Session, form: Form, roster: Roster) -> Iterator[Result]:
     yield Result(Outcome(standard, export, paired), notes)
     if not work.cases:
         return
-    steps.write_first_case(standard)
+    steps.write_first_case(standard, paired.initial if paired else None)
     standard = standard.with_invariants()
     session.progress.begin("judging")
     standard = seek.with_violating_cases(standard, paired)
@@ -114,7 +115,9 @@ def _start_runtimes(session: Session, roster: Roster) -> None:
 def _obtain(source: Subject) -> Export:
     if given := source.session.options.onnx:
         return exporting.examine(source.session, source, Path(given))
-    return exporting.validate(source, source) if isinstance(source, OnnxFile) else exporting.export(source)
+    made = exporting.validate(source, source) if isinstance(source, OnnxFile) else exporting.export(source)
+    findings = tuple(finding.but(next=of_precision(source) or finding.next) for finding in made.findings)
+    return dataclasses.replace(made, findings=findings)
 
 
 def _pair(source: Subject, export: Export) -> Paired | None:

@@ -8,6 +8,7 @@ from xrt.core import environment
 from xrt.core.errors import Stopped, UsageError
 from xrt.core.findings import Notes
 from xrt.core.targets import Roster
+from xrt.core.tensors import Tensors
 from xrt.core.wording import gist
 from xrt.diagnose.run import diagnose
 from xrt.formats.paired import Paired
@@ -44,10 +45,11 @@ def with_environment(session: Session, tensorflow: bool) -> Session:
     return dataclasses.replace(session, environment=found, plugins=(other or own).plugins)
 
 
-def write_first_case(standard: Standard) -> None:
+def write_first_case(standard: Standard, state: Tensors | None = None) -> None:
+    """`state` is what the file's state inputs start from."""
     first, outputs = next(iter(standard.work.reference.items()))
     own = {port.name: outputs[port.name] for port in standard.source.outputs}
-    write_npz(standard.session.staging / "io.npz", {**first.feeds, **own})
+    write_npz(standard.session.staging / "io.npz", {**(state or {}), **first.feeds, **own})
 
 
 def _plugin_trials(standard: Standard, roster: Roster, trials: list[Trial]) -> tuple[list[Trial], Notes]:

@@ -28,6 +28,7 @@ class ExportOptions(TypedDict, total=False):
     timeout: float
     no_cache: bool
     trust: bool
+    float32: bool
 
 
 class CheckOptions(ExportOptions, total=False):

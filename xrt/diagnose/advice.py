@@ -7,10 +7,11 @@ import shutil
 from xrt.core.report import Culprit, Finding, Severity
 from xrt.core.wording import listed
 from xrt.formats.paired import Paired
+from xrt.graphs.precision import narrowest_float
 from xrt.judge.accounting.stage import FRESH
 from xrt.judge.standard import Outcome
 from xrt.judge.trials import Trial, run_trials
-from xrt.sources.subject import TfModel
+from xrt.sources.subject import Subject, TfModel
 
 _REWRITE = "rewrite that layer with other ops, or cut it off with --from or --to"
 
@@ -54,9 +55,18 @@ def _of_export(outcome: Outcome, finding: Finding, fresh: bool | None) -> str:
     return finding.next or ("export it again" if outcome.session.options.onnx else _REWRITE)
 
 
+def of_precision(source: Subject) -> str | None:
+    """The way out for a model whose file is invalid or refused."""
+    mixed = isinstance(source, TfModel) and source.is_keras and narrowest_float(source.graph) == "bfloat16"
+    return "the model computes in bfloat16; if it has a mixed policy, pass --float32" if mixed else None
+
+
 def advised(outcome: Outcome, finding: Finding, fresh: bool | None) -> Finding:
     """`fresh` says whether a fresh export passed, if one was tried."""
     on_the_file = not finding.targets or any(str(trial) in finding.targets for trial in outcome.file_trials)
+    refused = on_the_file and any(trial.stops for trial in outcome.file_trials)
+    if refused and (way_out := of_precision(outcome.source)):
+        return finding.but(next=way_out)
     offered = fresh and on_the_file and finding.culprit is not Culprit.PLUGIN
     offer = f"a fresh export passes: {outcome.session.destination / FRESH}" if offered else None
     if finding.culprit is Culprit.EXPORT:

@@ -93,8 +93,11 @@ def _too_wide(outcome: Outcome, name: str, found: Signal, case: Case, live: bool
         if exact and not worst.agrees and (finding := _conviction(outcome, name, case, worst, found.spread)):
             return finding
     if live:
-        return of_model.wide_allowance(name, found.width, found.spread, blocking, converted)
-    return of_model.faint_output(name, found.spread, blocking, converted)
+        finding = of_model.wide_allowance(name, found.width, found.spread, blocking, converted)
+    else:
+        finding = of_model.faint_output(name, found.spread, blocking, converted)
+    coarsest = outcome.standard.oracle.coarsest
+    return of_model.in_half_precision(finding, coarsest) if coarsest != "float32" and not converted else finding
 
 
 def _in_float64(outcome: Outcome, name: str, case: Case, found: Signal) -> tuple[Deviation, Allowance, bool] | None:

@@ -123,6 +123,7 @@ def _spec(session: Session, form: Form) -> SourceSpec:
         modules=form.modules,
         signature=options.signature,
         trust=options.trust,
+        float32=options.float32,
         seed=options.seed,
         from_=tuple(options.from_),
         to=tuple(options.to),

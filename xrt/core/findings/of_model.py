@@ -113,6 +113,11 @@ def faint_output(output: str, spread: float, blocking: bool, converted: bool) ->
     )
 
 
+def in_half_precision(finding: Finding, dtype: str) -> Finding:
+    advice = f"if it is a Keras model with a mixed policy, pass --float32; or else {finding.next}"
+    return finding.but(why=f"the model computes in {dtype}", next=advice)
+
+
 @coded
 def constant_output(output: str, empty: bool, value: float | None, blocking: bool) -> Finding:
     """An output is the same for every case."""

@@ -18,6 +18,9 @@ from xrt.sources.tensorflow.private import op_def, parse_saved_model
 from xrt.sources.tensorflow.spec import SourceSpec
 
 _NOT_OUTPUTS = {"Const", "NoOp", "Assert", "Placeholder", "Switch", "Exit", "Assign", "RestoreV2", *VARIABLES}
+_KERNELS = {"Conv2D", "Conv3D", "DepthwiseConv2dNative", "MatMul"}
+_LAYOUTS = {"data_format", "transpose_a", "transpose_b"}
+_SHAPE_KEEPING = {"Identity", "Cast", "Add", "AddV2", "Sub", "Mul", "RealDiv", "Pad", "MirrorPad"}
 _COPY_AGAIN = "Copy or save the model again."
 
 
@@ -45,6 +48,23 @@ def read_meta_graph(folder: str) -> Any:
     if not saved.meta_graphs:
         raise UsageError(f"{path} holds no graph.", _COPY_AGAIN)
     return min(saved.meta_graphs, key=lambda graph: list(graph.meta_info_def.tags) != ["serve"])
+
+
+def names_outside_types(meta_graph: Any) -> bool:
+    """Whether some saved function takes or returns a type that another library has to register."""
+    functions = meta_graph.object_graph_def.concrete_functions.values()
+    return any("type_spec_class_name" in str(function) for function in functions)
+
+
+def implied_shape(frozen: Frozen, tensor: str) -> list[int | None] | None:
+    """The rank and the channels that the first kernel demands of an input that declares neither."""
+    for step in (step for step in frozen.steps if step.inputs[:1] == [tensor]):
+        moved = any(attr.b or attr.s.startswith(b"NC") for key, attr in step.attrs.items() if key in _LAYOUTS)
+        if step.op in _KERNELS and not moved and (kernel := static_specs(frozen)[step.inputs[1]].shape).rank:
+            return [*[None] * (kernel.rank - 1), kernel[-2]]
+        if step.op in _SHAPE_KEEPING and (shape := implied_shape(frozen, step.outputs[0])):
+            return shape
+    return None
 
 
 def _signature_port(name: str, info: Any, spec: SourceSpec) -> Port:

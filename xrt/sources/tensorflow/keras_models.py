@@ -3,16 +3,20 @@
 from __future__ import annotations
 
 import builtins
+import contextlib
 import importlib
 import inspect
 import re
+import tempfile
+import zipfile
 from typing import Any
 
 import numpy as np
 import tensorflow as tf
 
 from xrt.core.errors import UsageError
-from xrt.sources.tensorflow.private import keras_input_name, keras_inputs
+from xrt.sources.tensorflow import archives
+from xrt.sources.tensorflow.private import keras_input_name, keras_inputs, keras_layers, set_keras_policy
 
 _USE_A_BUILDER = "Write a function that imports your code and returns the model, and check file.py:function."
 
@@ -48,12 +52,22 @@ def load_file(path: str, major: int, modules: list[str], trust: bool) -> Any:
     try:
         return loader(path, compile=False, **extra)
     except (TypeError, ValueError) as error:
+        if zipfile.is_zipfile(path):
+            with tempfile.TemporaryDirectory() as folder, contextlib.suppress(TypeError, ValueError):
+                return loader(archives.for_inference(path, folder), compile=False, **extra)
         unknown = re.search(r"(?:Could not locate \w+|Unknown [\w ]+:) '?([\w>.]+)", str(error))
         if unknown is None:
             raise
         raise UsageError(
             f"{path} uses {unknown[1].rstrip('.')}, whose code is not in the file.", _USE_A_BUILDER
         ) from error
+
+
+def compute_in_float32(model: Any) -> None:
+    """A mixed policy keeps the weights in float32, so nothing is lost."""
+    for layer in keras_layers(model):
+        if layer.dtype_policy.name.startswith("mixed_"):
+            set_keras_policy(layer, "float32")
 
 
 def is_model(candidate: Any) -> bool:

@@ -55,6 +55,18 @@ def keras_inputs(model: Any) -> Any:
         return None
 
 
+def keras_layers(model: Any) -> list[Any]:
+    """The model and every layer in it, such as the cell of a recurrent one."""
+    return list(model._flatten_layers())
+
+
+def set_keras_policy(layer: Any, name: str) -> None:
+    if hasattr(layer, "_set_dtype_policy"):  # Keras 2
+        layer._set_dtype_policy(name)
+    else:
+        layer.dtype_policy = name
+
+
 def load_plugin(path: str) -> None:
     tf.load_library(path)
     load_library.load_pluggable_device_library(path)

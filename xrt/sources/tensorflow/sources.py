@@ -74,12 +74,19 @@ def get(spec: SourceSpec) -> Source:
         if spec.form == "builder" or spec.trust:
             _before.append(Snapshot())
         source = _OPENERS[spec.form](spec)
+        if spec.float32 and source.keras is None:
+            raise UsageError(
+                f"--float32 needs a Keras model, and {spec.path} is a graph whose types are fixed.",
+                "Pass the .keras or .h5 file, or a function that builds the model.",
+            )
         if spec.from_ or spec.to:
             frozen = cut(source.frozen, spec.from_, spec.to, spec.shapes)
             source = Source(frozen, root=[source.root], layers=source.layers, left_out=source.left_out)
         for port in source.frozen.inputs:
             if port.shape is None:  # no converter can work without a rank
                 port.shape = spec.shapes.get(port.name, spec.shapes.get(port.name.removesuffix(":0")))
+            if port.shape is None:
+                port.shape = graph_defs.implied_shape(source.frozen, port.name)
         source.reset()
         _opened[spec.token] = source
     return _opened[spec.token]
@@ -175,6 +182,8 @@ def _specs_from_shapes(spec: SourceSpec) -> list[Any]:
 
 
 def _from_keras(model: Any, spec: SourceSpec) -> Source:
+    if spec.float32:
+        keras_models.compute_in_float32(model)
     specs = keras_models.input_specs(model)
     if specs is None:
         if spec.form == "keras" and not model.weights:
@@ -199,7 +208,7 @@ def _member(root: Any, spec: SourceSpec) -> Any:
         name: member
         for name in dir(root)
         if (name == "__call__" or not name.startswith("_"))
-        and hasattr(type(getattr(type(root), name, None) or vars(root).get(name)), "get_concrete_function")
+        and hasattr(type(vars(root).get(name, getattr(type(root), name, None))), "get_concrete_function")
         and (member := getattr(root, name))
     }
     if not found and not (isinstance(root, tf.Module) and callable(root)):
@@ -230,14 +239,24 @@ def _from_signature(function: Any, spec: SourceSpec, root: Any) -> Source:
     return _from_concrete(function, names, spec, root, [])
 
 
+def _open_signature(meta_graph: Any, spec: SourceSpec) -> Source:
+    """As TensorFlow 1 and TensorFlow Serving do, with none of the model's Python objects."""
+    frozen, signature = graph_defs.freeze_saved_model(meta_graph, spec)
+    return _signed(_graph_source(frozen, spec), signature, meta_graph)
+
+
 def _open_saved_model(spec: SourceSpec) -> Source:
     meta_graph = graph_defs.read_meta_graph(spec.path)
     if not meta_graph.HasField("object_graph_def"):
-        frozen, signature = graph_defs.freeze_saved_model(meta_graph, spec)
-        return _signed(_graph_source(frozen, spec), signature, meta_graph)
+        return _open_signature(meta_graph, spec)
     if any(node.slot_variables for node in meta_graph.object_graph_def.nodes):
         tf.keras.optimizers  # noqa: B018  (importing Keras registers the type that an optimizer's slots load into)
-    root = tf.saved_model.load(spec.path, tags=list(meta_graph.meta_info_def.tags))
+    try:
+        root = tf.saved_model.load(spec.path, tags=list(meta_graph.meta_info_def.tags))
+    except ValueError:
+        if not graph_defs.names_outside_types(meta_graph):
+            raise
+        return _open_signature(meta_graph, spec)
     if not root.signatures:
         return _from_object(root, spec)
     signature = graph_defs.choose_signature(list(root.signatures), spec, _SERVING)

@@ -20,6 +20,7 @@ class SourceSpec:
     modules: tuple[str, ...] = ()
     signature: str | None = None
     trust: bool = False
+    float32: bool = False
     seed: int = 0
     from_: tuple[str, ...] = ()
     to: tuple[str, ...] = ()

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 import logging
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -73,10 +73,18 @@ def substitute(lists: Sequence[list[Step]], parts: dict[int, list[Step]]) -> Non
 
 
 def trace(
-    draft: Draft, step: Step, function: Callable[..., Any], inputs: Sequence[str], outputs: Sequence[str]
+    draft: Draft,
+    step: Step,
+    function: Callable[..., Any],
+    inputs: Sequence[str],
+    outputs: Sequence[str],
+    new: Mapping[str, Any] = {},
 ) -> list[Step]:
-    """The steps by which `function` computes the leading `outputs` from `inputs`. They are named after `step`."""
-    specs, wanted = [draft.spec(name) for name in inputs], [draft.spec(name) for name in outputs]
+    """The steps by which `function` computes the leading `outputs` from `inputs`. They are named after `step`.
+
+    `new` has the specs of tensors that are not in the draft yet.
+    """
+    specs, wanted = ([new.get(name) or draft.spec(name) for name in names] for names in (inputs, outputs))
     with tf.Graph().as_default() as graph:
         operands = [tf.compat.v1.placeholder(spec.dtype, spec.shape) for spec in specs]
         results = [

@@ -7,8 +7,11 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from xrt.formats.onnx.export.mending import Mending
+from xrt.formats.onnx.export.mending import Draft, Mending
 from xrt.formats.onnx.export.splice import Site, replacing
+from xrt.workers.stepping import Step
+
+_OPS = ("Bincount", "DenseBincount")
 
 
 def _bins(site: Site) -> int | None:
@@ -36,10 +39,24 @@ def _write(site: Site, x: Any, _: Any, weights: Any) -> Any:
     return tf.reduce_sum(counts, axes)
 
 
+def _rewrite(draft: Draft) -> bool:
+    """TensorFlow infers no rank for the result of a lookup, and without one tf2onnx counts all rows together."""
+    for steps, step in list(draft.find("LookupTableFindV2")) if any(draft.find(*_OPS)) else ():
+        keys, table = draft.spec(step.inputs[1]).shape, draft.frozen.tables.get(step.inputs[0])
+        if table and table[1].ndim == 1 and draft.spec(step.outputs[0]).shape.rank is None:
+            attrs = {"T": step.attrs["Tout"], "shape": tf.compat.v1.AttrValue(shape=keys.as_proto())}
+            found, step.outputs = step.outputs, [f"{step.name}/unranked"]
+            steps.insert(
+                steps.index(step) + 1, Step(f"{step.name}/ranked", "EnsureShape", [*step.outputs], found, attrs)
+            )
+            draft.forget_shapes()
+    return replacing(_OPS, _write, _applies)(draft)
+
+
 MENDING = Mending(
     "bincount",
     "tf2onnx counts with Unique, which tract lacks, so each value is compared with each bin. "
     "The number of bins must be fixed.",
-    replacing(["Bincount", "DenseBincount"], _write, _applies),
+    _rewrite,
     since=11,
 )

@@ -48,9 +48,12 @@ def _body(draft: Draft, step: Step, loop: loops.CountedLoop, ends: list[str]) ->
         return None
     for state, before, after in zip(loop.states, body.inputs, body.outputs):
         # Scan's states keep their shape. One that Keras starts at an unknown batch may gain a known one.
-        if not inferred[state.after].shape.is_subtype_of(specs[state.before].shape):
+        if inferred[state.after].shape.is_subtype_of(specs[state.before].shape):
+            before.shape = after.shape
+        elif draft.spec(state.final).shape.is_subtype_of(specs[state.before].shape):  # the loop itself declares it
+            after.shape = before.shape
+        else:
             return None
-        before.shape = after.shape
     return body.pruned(), list(fixed.values())
 
 
