@@ -1,7 +1,10 @@
+import datetime
 import json
 
 import numpy as np
+import pyarrow
 import pytest
+from pyarrow import parquet
 
 from xrt.core.cases import Port
 from xrt.core.errors import UsageError
@@ -70,3 +73,21 @@ def test_a_served_request_brings_its_bytes_and_its_answer(read):
 def test_a_slip_is_named(read, text, cause):
     with pytest.raises(UsageError, match=f"rows.json.*{cause}"):
         read("rows.json", text)
+
+
+def test_parquet_rows_fill_inputs_by_their_columns(read, tmp_path):
+    columns = {"Age": [31, 45], "city": ["Oslo", "Bonn"], "x": [[0.5, 1.5], [2.5, 3.5]], "day": [datetime.date.max] * 2}
+    parquet.write_table(pyarrow.table(columns), tmp_path / "rows.parquet")
+    ports = [Port("age", "float32", (None, 1)), Port("city", "string", (None,)), Port("x", "float32", (None, 2))]
+
+    [case] = read("rows.parquet", inputs=ports).cases
+
+    found = {name: array.tolist() for name, array in case.feeds.items()}
+    assert found == {"age": [[31], [45]], "city": [b"Oslo", b"Bonn"], "x": columns["x"]}
+
+
+def test_a_damaged_parquet_file_is_named(read, tmp_path):
+    (tmp_path / "rows.parquet").write_bytes(b"PAR1 cut short")
+
+    with pytest.raises(UsageError, match=r"rows\.parquet is no Parquet file"):
+        read("rows.parquet")

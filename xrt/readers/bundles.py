@@ -12,24 +12,27 @@ from xrt.core.cases import Port
 from xrt.core.errors import UsageError
 from xrt.core.tensors import STRING, as_strings
 from xrt.core.wording import counted, listed
-from xrt.readers import arrays, documents, images, tables
+from xrt.readers import arrays, documents, images, sounds, tables
 from xrt.readers.assemble import Bundle, keys_of
 from xrt.readers.wanted import UNNAMED, Wanted
 
-FORMATS = "a .npy, .npz, .json, .jsonl, .csv, image or ONNX tensor file, or a folder of them"
+FORMATS = "a .npy, .npz, .json, .jsonl, .csv, .parquet, image, sound or ONNX tensor file, or a folder of them"
 _KINDS = {
     **dict.fromkeys((".npy", ".npz"), "numpy"),
     **dict.fromkeys((".json", ".jsonl", ".ndjson"), "json"),
     **dict.fromkeys((".csv", ".tsv", ".tab", ".txt", ".dat"), "table"),
     **dict.fromkeys(images.SUFFIXES, "image"),
+    **dict.fromkeys(sounds.SUFFIXES, "sound"),
+    ".parquet": "parquet",
     ".pb": "tensor",
 }
 _CONVERT = {
-    **dict.fromkeys((".xlsx", ".xls", ".ods", ".parquet", ".feather"), "Save it as CSV."),
+    **dict.fromkeys((".xlsx", ".xls", ".ods", ".feather"), "Save it as CSV."),
     **dict.fromkeys((".bin", ".raw"), "Raw numbers have no type or shape: read them with NumPy and use numpy.save."),
 }
 # In a folder these are usually notes, labels or the model itself.
 _BESIDE_DATA = {"table": (".txt", ".dat"), "bytes": (".onnx",)}
+_PREPARED = _KINDS.keys() - {*sounds.SUFFIXES, ".parquet", ".txt", ".dat"}
 _NPY, _ZIP, _LFS = b"\x93NUMPY", b"PK\x03\x04", b"version https://git-lfs"
 _CLUTTER = re.compile(r"\..*|~\$.*|__MACOSX|Thumbs\.db|desktop\.ini|(README|LICENSE)(\..*)?", re.I)
 
@@ -38,7 +41,7 @@ def _kind(path: Path, wanted: Wanted) -> str | None:
     suffix = path.suffix.lower()
     kind = _KINDS.get(suffix)
     takes_bytes = wanted.only is not None and wanted.only.dtype == STRING
-    return "bytes" if takes_bytes and (kind in (None, "image") or suffix in (".txt", ".dat")) else kind
+    return "bytes" if takes_bytes and (kind in (None, "image", "sound") or suffix in (".txt", ".dat")) else kind
 
 
 def _batch(paths: Sequence[Path], kind: str, origin: Path, wanted: Wanted) -> list[Bundle]:
@@ -48,6 +51,8 @@ def _batch(paths: Sequence[Path], kind: str, origin: Path, wanted: Wanted) -> li
             f"{origin} can fill one input, and the model has {listed(wanted.required or wanted.inputs) or 'none'}.",
             f"Say which, with --inputs NAME={origin}.",
         )
+    if kind == "sound":
+        return [Bundle(str(path), {port.name: array}) for path in paths for array in sounds.read(path, port, wanted)]
     if kind == "image":
         found = images.read(paths, origin, port, wanted)
         names = [origin] if len(found) == 1 else paths
@@ -77,13 +82,15 @@ def _file(path: Path, wanted: Wanted) -> list[Bundle]:
         return [Bundle(str(path), arrays.read_numpy(path, zipped))]
     if kind == "numpy":
         raise UsageError(f"{path} is no .npy or .npz file, or is truncated.", "Save it with numpy.savez.")
-    if kind == "image":
+    if kind in ("image", "sound"):
         return _batch([path], kind, path, wanted)
     if kind == "tensor":
         name, array = arrays.read_tensor(path)
         return [Bundle(str(path), {name if wanted.find(name) else UNNAMED: array})]
-    if kind in ("json", "table"):
-        return _written(path, documents.read(path, wanted) if kind == "json" else [tables.read(path, wanted)])
+    if kind == "table":
+        return _written(path, [tables.read(path, wanted)])
+    if kind in ("json", "parquet"):
+        return _written(path, (documents.read if kind == "json" else documents.read_parquet)(path, wanted))
     raise UsageError(f"{path} is in no format that xrt reads.", _CONVERT.get(path.suffix.lower(), f"Give {FORMATS}."))
 
 
@@ -129,6 +136,8 @@ def _folder(folder: Path, wanted: Wanted, above: frozenset[Path]) -> list[Bundle
 
 def _entries(folder: Path, entries: Sequence[Path], wanted: Wanted, above: frozenset[Path]) -> list[Bundle]:
     found, skipped = [], []
+    # Beside other data, these are what it was made from.
+    raw = ("sound", "parquet") if any(entry.suffix.lower() in _PREPARED for entry in entries) else ()
     rows: dict[str, list[Path]] = {}
     for entry in entries:
         kind = _kind(entry, wanted)
@@ -137,7 +146,7 @@ def _entries(folder: Path, entries: Sequence[Path], wanted: Wanted, above: froze
                 found += _folder(entry, wanted, above | {entry.resolve()})
         elif not entry.exists():
             raise UsageError(f"{entry} is a link to a file that does not exist.", "Fetch the file, or remove the link.")
-        elif kind is None or not entry.is_file() or entry.suffix.lower() in _BESIDE_DATA.get(kind, ()):
+        elif kind in (None, *raw) or not entry.is_file() or entry.suffix.lower() in _BESIDE_DATA.get(kind or "", ()):
             skipped.append(entry.name)
         elif kind in ("image", "bytes"):
             rows.setdefault(kind, []).append(entry)

@@ -202,3 +202,19 @@ def read(path: Path, wanted: Wanted) -> list[dict[str, Any]]:
         raise UsageError(f"{path} has no data.", "Give an array, or an object with one for each input.")
     lines = len(documents) > 1 or (path.suffix.lower() != ".json" and isinstance(documents[0], dict))
     return _cases(documents if lines else documents[0], str(path), wanted)
+
+
+def read_parquet(path: Path, wanted: Wanted) -> list[dict[str, Any]]:
+    """Its rows are records like JSON's. Dates and decimals become text, as they are in a CSV."""
+    try:
+        from pyarrow import ArrowException, parquet
+    except ImportError as error:
+        raise UsageError(f"{path} needs pyarrow.", "Install xrt's extra `parquet`, or save it as CSV.") from error
+    try:
+        rows = parquet.read_table(path).to_pylist()
+    except ArrowException as error:
+        raise UsageError(f"{path} is no Parquet file, or is damaged.", "Save or copy it again.") from error
+    if not rows:
+        raise UsageError(f"{path} has no rows.", "Save it again with some.")
+    text = json.dumps(rows, default=lambda v: {"b64": base64.b64encode(v).decode()} if type(v) is bytes else str(v))
+    return _rows(json.loads(text), str(path), wanted)
