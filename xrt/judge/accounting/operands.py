@@ -136,6 +136,11 @@ def _choices(names: Sequence[str]) -> list[tuple[str, ...]]:
     return [(name,) for name in names] + [tuple(names)] * (len(names) > 1)
 
 
+def _cheap(size: Size, shapes: Mapping[str, Shape]) -> list[int]:
+    most = max(map(math.prod, shapes.values()), default=0)
+    return [length for length in LENGTHS if most * length <= UNAIMED * size.usual or length <= size.usual]
+
+
 def _values_of(size: Size, shapes: Mapping[str, Shape], lengths: Sequence[int]) -> list[int]:
     """Values that take an axis just past each length, far past it and to it, in turn with other remainders."""
     slopes = {
@@ -146,9 +151,7 @@ def _values_of(size: Size, shapes: Mapping[str, Shape], lengths: Sequence[int]) 
     past = [math.ceil(size.usual + (length - before) / slope) for length in wanted for before, slope in growing]
     strides = sorted({max(round(1 / slope), 1) for _, slope in growing})[:3]
     near = [size.usual + step * stride for step, stride in itertools.product((1, 2, 3), strides)]
-    most = max(map(math.prod, shapes.values()), default=0)
-    cheap = [length for length in LENGTHS if most * length <= UNAIMED * size.usual or length <= size.usual]
-    mixed = itertools.chain.from_iterable(itertools.zip_longest(past, [*near, *cheap], fillvalue=0))
+    mixed = itertools.chain.from_iterable(itertools.zip_longest(past, [*near, *_cheap(size, shapes)], fillvalue=0))
     return [value for value in dict.fromkeys(mixed) if value > 0 and growing]
 
 

@@ -2,6 +2,9 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping, Sequence
+from typing import Any
+
 import numpy as np
 import tensorflow as tf
 
@@ -16,6 +19,10 @@ _CONVOLUTIONS = ("Conv2D", "Conv3D", "DepthwiseConv2dNative")
 _LENGTH = 4096
 
 
+def _sizes(ports: Sequence[Port], shapes: Mapping[str, Any], free: int) -> list[Any]:
+    return [tf.constant([size or free for size in shapes[port.name]], port.dtype) for port in ports]
+
+
 def _margins(draft: Draft, spread: Site, gather: Site, rates: Array) -> Array | None:
     """The padding that is not cropped again, if it is the same for every remainder of the length."""
     wanted, steps = [spread.step.inputs[2], gather.step.inputs[2]], draft.frozen.steps
@@ -26,10 +33,14 @@ def _margins(draft: Draft, spread: Site, gather: Site, rates: Array) -> Array | 
         return None  # with no free size, tf2onnx finds the convolution itself
     ports = [Port.of(name, draft.spec(name)) for name in sorted(read)]
     run = as_function(Frozen(part, draft.frozen.constants, ports), wanted)
-    lengths = range(_LENGTH, _LENGTH + int(rates.max()))
-    feeds = ([tf.constant([size or n for size in shapes[port.name]], port.dtype) for port in ports] for n in lengths)
-    found = np.unique([np.subtract(*run(*each)) for each in feeds], axis=0)
+    found = np.unique([np.subtract(*run(*_sizes(ports, shapes, _LENGTH + n))) for n in range(rates.max())], axis=0)
     return found[0] if len(found) == 1 and found.min() >= 0 else None
+
+
+def _is_plain(conv: Site, chain: Sequence[Site | None]) -> bool:
+    reads = list(tensors_read(conv.draft.frozen.steps))
+    alone = all(reads.count(site.step.outputs[0]) == 1 for site in chain if site)
+    return alone and conv.attr("padding") == "VALID" and {*conv.attr("strides"), *conv.attr("dilations")} == {1}
 
 
 def _mend(draft: Draft, gather: Site) -> bool:
@@ -40,10 +51,10 @@ def _mend(draft: Draft, gather: Site) -> bool:
     spread = conv and (widen or conv).source(0, "SpaceToBatchND")
     if not (conv and spread) or bool(widen) != bool(squeeze) or (rates := spread.value(1)) is None:
         return False
-    reads, chain = list(tensors_read(draft.frozen.steps)), filter(None, (spread, widen, conv, squeeze))
-    plain = conv.attr("padding") == "VALID" and {*conv.attr("strides"), *conv.attr("dilations")} == {1}
-    alone = all(reads.count(site.step.outputs[0]) == 1 for site in chain)
-    if not (plain and alone) or (margins := _margins(draft, spread, gather, rates)) is None:
+    if (
+        not _is_plain(conv, (spread, widen, conv, squeeze))
+        or (margins := _margins(draft, spread, gather, rates)) is None
+    ):
         return False
     rest = (1, spread.shape().rank - 1 - len(rates))
     dilations = np.pad(rates, rest, constant_values=1)
