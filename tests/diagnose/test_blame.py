@@ -7,7 +7,7 @@ import onnx
 import pytest
 from onnx.reference import ReferenceEvaluator
 
-from tests.builders import saved_keras, saved_onnx
+from tests.builders import saved_function, saved_onnx
 from tests.conftest import EXAMPLES
 from xrt.diagnose.witnesses import IGNORED_BY_REFERENCE
 
@@ -123,9 +123,14 @@ def test_a_refusal_is_put_at_the_node_that_the_runtime_names(check, tmp_path):
 
 
 def test_a_refused_shape_computation_is_named_and_not_the_node_that_it_serves(check, tmp_path):
-    import keras
+    import tensorflow as tf
 
-    model = saved_keras(tmp_path / "m.keras", keras.layers.Conv1D(4, 3, padding="causal", dilation_rate=2), (None, 8))
+    def spread(x):
+        x = tf.pad(x, [[0, 0], [4, 0], [0, 0]])
+        pads, crops = tf.required_space_to_batch_paddings(tf.stack([tf.shape(x)[1]]), [2])
+        return tf.batch_to_space(tf.tanh(tf.space_to_batch(x, [2], pads)), [2], crops)
+
+    model = saved_function(tmp_path / "m", spread, x=[None, None, 8])
 
     report = check(model, on=["tract"])
 

@@ -100,9 +100,10 @@ class Options:
     diagnosis_time: float = _option(120.0, "The time to spend explaining a failure.", "SECONDS", VERDICT, "replay")
     no_cache: bool = _option(False, "Run again even if nothing has changed.", "", OUTPUT, "export")
     trust: bool = _option(False, "Allow code stored in a model file to run.", "", MODEL, "export")
-    float32: bool = _option(False, "Export and check a mixed-precision Keras model in float32.", "", MODEL, "export")
     # Known findings, which have no flag. Each has the keys of `Acceptance`.
     accepted: Sequence[Mapping[str, Any]] = ()
+    # New options go last, as callers may give the others by position.
+    float32: bool = _option(False, "Export and check a mixed-precision Keras model in float32.", "", MODEL, "export")
 
     def __post_init__(self) -> None:
         for name, flag in FLAGS.items():
