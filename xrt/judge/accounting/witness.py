@@ -95,6 +95,7 @@ class Search:
         self._runs = min(max(ELEMENTS // max(sum(map(math.prod, self.space.inner.values())), 1), MIN_RUNS), MAX_RUNS)
         # Whether the outputs differed on some input that the source does not accept.
         self.refused = False
+        self._has_one = False
 
     def _both(self, trials: Sequence[Tensors], consecutive: bool) -> list[tuple[Tensors | None, Tensors | None]]:
         interface, engine = self._interface, self._probes.engine
@@ -189,7 +190,8 @@ class Search:
         yield iter([Trial({name: taps[name] for name in self.space.example}) for taps in self._probes.taps])
         share = self._runs // (8 if self._interface.states else 1)
         yield itertools.islice(self._suggested(), share)
-        yield self._steered()
+        # Where ordinary operands show it already, there is no value to steer to.
+        yield iter(()) if self._region.plainly and self._has_one else self._steered()
         yield itertools.islice(self._general(), share)
 
     def find(self) -> Witness | None:
@@ -205,6 +207,7 @@ class Search:
                         break
                 elif (best := witness).excess > CLEAR:
                     return best
+            self._has_one = best is not None
         return best
 
     def among_examples(self) -> tuple[Witness, ...]:
