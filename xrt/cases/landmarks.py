@@ -71,9 +71,8 @@ def constant(graph: Graph, tensor: str) -> Array | None:
 def _wraps_an_index(graph: Graph, node: Node) -> bool:
     """Keras adds a table's height to negative ids, which is no sign that any are sent."""
     choices = [reader for reader in graph.consumers.get(node.outputs[0], ()) if reader.op in CHOICES]
-    added = [
-        graph.producer.get(name) for choice in choices for name in choice.inputs[1:2]
-    ]  # TensorFlow's Where has one
+    # TensorFlow's Where has only one operand.
+    added = [graph.producer.get(name) for choice in choices for name in choice.inputs[1:2]]
     return node.op == "Less" and any(add and add.op.startswith("Add") and node.inputs[0] in add.inputs for add in added)
 
 

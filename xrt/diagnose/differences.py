@@ -135,16 +135,18 @@ def _kinds(
     outcome: Outcome, shown: Sequence[account.Place], every: Sequence[account.Place]
 ) -> dict[account.Place, Place]:
     """The first of each difference in a layer, with the nodes of all: an unrolled loop repeats its fault."""
-    keys = {
-        each.difference: (located(outcome, each).layer, each.description.misreads or each.description.text)
-        for each in every
-    }
-    found = {}
-    for each in {keys[each.difference]: each for each in reversed(shown)}.values():
-        alike = [other for other in every if keys[other.difference] == keys[each.difference]]
-        nodes = dict.fromkeys(node.name for other in (each, *alike) for node in other.description.nodes)
-        found[each] = dataclasses.replace(located(outcome, each), nodes=tuple(nodes))
-    return {each: found[each] for each in shown if each in found}
+    ats = {each.difference: located(outcome, each) for each in every}
+
+    def kind(each: account.Place) -> tuple[str | None, bool | str]:
+        return ats[each.difference].layer, each.description.misreads or each.description.text
+
+    found: dict[account.Place, Place] = {}
+    for each in shown:
+        if kind(each) not in map(kind, found):
+            alike = [other for other in every if kind(other) == kind(each)]
+            nodes = dict.fromkeys(node.name for other in (each, *alike) for node in other.description.nodes)
+            found[each] = dataclasses.replace(ats[each.difference], nodes=tuple(nodes))
+    return found
 
 
 def accounted_faults(outcome: Outcome, paired: Paired, case: Case) -> Iterator[Notes]:

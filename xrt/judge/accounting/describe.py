@@ -186,8 +186,7 @@ def _rewired(region: Region) -> Description:
         )
     if reordered := _reordered(own, nodes):
         return reordered
-    same = set(region.source_feeds.values()) == {link.source for link in region.file_feeds}
-    swapped = same and len(region.theirs) == 1
+    swapped = region.has_same_operands and len(region.theirs) == 1
     text = "operands are in another order" if swapped else "operands are not the source's"
     return Description((nodes[0],), (*own[:1],), f"{nodes[0].op}'s {text}", misreads=not swapped)
 

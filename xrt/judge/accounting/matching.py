@@ -31,8 +31,7 @@ def _values(taps: Sequence[Tensors], name: str) -> list[Array]:
 def _is_plain(difference: Difference) -> bool:
     """Whether it is one node in the place of one, on the same operands."""
     region = difference.region
-    alike = set(region.source_feeds.values()) == {link.source for link in region.file_feeds}
-    return alike and [len(nodes) for nodes in differing_nodes(region)] == [1, 1]
+    return region.has_same_operands and [len(nodes) for nodes in differing_nodes(region)] == [1, 1]
 
 
 class Matcher:
@@ -119,7 +118,7 @@ class Matcher:
                 self._pairs.add(link)
                 return
             # Two tensors that come from different operands are alike by chance.
-            if set(region.source_feeds.values()) == {feed.source for feed in region.file_feeds}:
+            if region.has_same_operands:
                 differing.append(Difference(region, shown))
         if differing and not self._goes_on(tensor, links):
             best = max(differing, key=lambda difference: self._kinship(difference.region.end))

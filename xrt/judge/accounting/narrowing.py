@@ -5,6 +5,7 @@ from __future__ import annotations
 import itertools
 from collections.abc import Iterator
 
+from xrt.core.tensors import Array
 from xrt.formats.onnx.edits import with_node
 from xrt.formats.onnx.model import OnnxModel
 from xrt.graphs.graph import Node
@@ -24,15 +25,12 @@ def _exchanged(source: Side, ours: Node, file: Side, theirs: Node, part: OnnxMod
     if ours.bodies or theirs.bodies or sum(value is None for value in slots.values()) != len(given):
         return None
     types = {slot: value.dtype for slot, name in enumerate(theirs.inputs) if (value := file.constant(name)) is not None}
-    free = iter(given)
-    operands = {
-        slot: next(free)
-        if value is None
-        else value.astype(types.get(slot, value.dtype))
-        if ours.op == theirs.op
-        else value
-        for slot, value in slots.items()
-    }
+    free, operands = iter(given), dict[int, str | Array]()
+    for slot, value in slots.items():
+        if value is None:
+            operands[slot] = next(free)
+        else:
+            operands[slot] = value.astype(types.get(slot, value.dtype)) if ours.op == theirs.op else value
     return with_node(part, theirs.name, source.proto(ours), operands)
 
 

@@ -60,6 +60,10 @@ class Region:
     def operands(self) -> list[str]:
         return list(dict.fromkeys([*self.source_feeds.values(), *(link.source for link in self.file_feeds)]))
 
+    @property
+    def has_same_operands(self) -> bool:
+        return set(self.source_feeds.values()) == {link.source for link in self.file_feeds}
+
     @functools.cached_property
     def space(self) -> Space:
         return self.probes.space(self.operands, [name for node in self.ours for name in node.outputs])
