@@ -207,3 +207,9 @@ def build(name: str) -> tuple[keras.Model, np.ndarray]:
             positive = "variance" in weight.name
             weight.assign(rng.uniform(0.5, 2, weight.shape) if positive else rng.normal(0, 0.4, weight.shape))
     return model, data
+
+
+def parts(name: str) -> list[keras.Layer]:
+    """The layers that a case uses."""
+    found = build(name)[0].layers
+    return [inner for layer in found for inner in (layer, getattr(layer, "layer", layer))]

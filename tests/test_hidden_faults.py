@@ -2,11 +2,9 @@
 
 import numpy as np
 import onnx
-import onnxruntime
 import pytest
 from keras import layers
 from onnx import numpy_helper
-from onnx.reference import ReferenceEvaluator
 
 from scripts import faults, planting, zoo
 from tests.builders import export_of, saved_keras, saved_onnx
@@ -112,52 +110,6 @@ def classifier(tmp_path_factory, workers):
     folder = tmp_path_factory.mktemp("classifier")
     source = saved_keras(folder / "m.keras", lambda x: layers.Dense(10)(layers.Dense(64, "relu")(x)), (32,))
     return source, export_of(xrt.export(source, workers=workers, out=folder / "run"))
-
-
-def to_half(source, target):
-    from onnxruntime.transformers.float16 import convert_float_to_float16
-    from onnxruntime.transformers.onnx_model import OnnxModel
-
-    model = OnnxModel(convert_float_to_float16(onnx.load(source), keep_io_types=True))
-    model.topological_sort()
-    onnx.save(model.model, target)
-
-
-def to_int8(source, target, reduce_range=True):
-    from onnxruntime.quantization import quantize_dynamic
-
-    quantize_dynamic(source, target, reduce_range=reduce_range)
-
-
-@pytest.mark.parametrize("convert", [to_half, to_int8])
-def test_a_converted_file_is_judged_in_its_own_unit(check, classifier, tmp_path, convert):
-    source, export = classifier
-    convert(export, tmp_path / "right.onnx")
-    model = onnx.load(export)
-    onnx.save(faults.plant(model, "lost_activation", first(model, "Relu")), tmp_path / "wrong.onnx")
-    convert(tmp_path / "wrong.onnx", tmp_path / "wrong.onnx")
-
-    right, wrong = (
-        check(source, onnx=tmp_path / name, on=["ort"], diagnosis_time=0) for name in ("right.onnx", "wrong.onnx")
-    )
-
-    comparison = right.runs[0].outputs[0]
-    assert (right.verdict, wrong.verdict) == ("pass", "fail")
-    assert 0.999 < comparison.cosine < 1 and comparison.top1 > 0.9
-
-
-def test_an_int8_kernel_that_saturates_on_this_cpu_is_not_the_files_fault(check, classifier, tmp_path):
-    source, export = classifier
-    to_int8(export, path := tmp_path / "m.onnx", reduce_range=False)
-    feeds = {"x": np.random.default_rng(0).standard_normal((64, 32), np.float32)}
-    actual = onnxruntime.InferenceSession(path, providers=["CPUExecutionProvider"]).run(None, feeds)[0]
-    saturates = np.abs(actual - ReferenceEvaluator(str(path)).run(None, feeds)[0]).max() > 0.05
-
-    report = check(source, onnx=path)
-
-    assert report.verdict == ("fail" if saturates else "pass")
-    assert {f.culprit for f in report.findings if f.severity == "error"} == ({"onnxruntime"} if saturates else set())
-    assert not saturates or "x64quantprecision" in report.findings[0].next
 
 
 def test_two_checkpoints_that_agree_on_dead_inputs_are_still_told_apart(check, tmp_path):

@@ -1,7 +1,19 @@
 """What a package imports to add a runtime or a file format. See "Adding a runtime" in docs/architecture.md."""
 
 from xrt.core.errors import Stopped
-from xrt.core.extension import About, Devices, Format, LoadRequest, Mode, Passes, Placed, Runtime, Setup, Switch
+from xrt.core.extension import (
+    About,
+    Devices,
+    Format,
+    LoadRequest,
+    Mode,
+    Passes,
+    Placed,
+    Releases,
+    Runtime,
+    Setup,
+    Switch,
+)
 
 __all__ = [
     "About",
@@ -11,6 +23,7 @@ __all__ = [
     "Mode",
     "Passes",
     "Placed",
+    "Releases",
     "Runtime",
     "Setup",
     "Stopped",

@@ -94,8 +94,30 @@ def wide_strides(x):
 
 
 # The mending, a function, its input and, where it is not the batch alone, the dynamic axes.
+def mfcc(x):
+    power = tf.raw_ops.AudioSpectrogram(input=x, window_size=48, stride=20, magnitude_squared=True)
+    return [
+        power,
+        tf.raw_ops.Mfcc(spectrogram=power, sample_rate=8000, filterbank_channel_count=8, dct_coefficient_count=5),
+    ]
+
+
+def fake_quantised(x):
+    ends = -np.abs(ROWS[0]).max(0), np.abs(ROWS[0]).max(0)
+    weight = tf.quantization.fake_quant_with_min_max_vars_per_channel(ROWS[0], *ends, narrow_range=True)
+    return tf.quantization.fake_quant_with_min_max_args(x, -1.1, 2.0, num_bits=4, narrow_range=True) * weight
+
+
+def crossed(x):
+    first, second = (tf.raw_ops.Bucketize(input=x[:, i, :1], boundaries=[-1.0, 0.0, 0.5]) for i in (0, 1))
+    return [keras.layers.HashedCrossing(7)((first, second)), keras.layers.Hashing(5, salt=3)(first)]
+
+
 FUNCTIONS = [
     ("atan2", lambda x: tf.atan2(x, x[:1] - 1), HALVES),
+    ("audio", mfcc, normal(300, 2)),
+    ("fake-quant", fake_quantised, ROWS),
+    ("hashing", crossed, ROWS),
     ("bincount", lambda x: tf.math.bincount(abs(x[:, 0]), minlength=5, maxlength=5, axis=-1), INTEGERS),
     (
         "buckets",

@@ -14,7 +14,8 @@ from xrt.workers.adapters import Loaded
 from xrt.workers.runner import Clock
 from xrt.workers.session import Session, Status
 
-INSTALLED = [str(target) for target in targets.known() if str(target) != "tf:predict"]  # which needs a Keras model
+# tf:predict needs a Keras model, and a form that streams or narrows is tested in tests/deploy.
+INSTALLED = [str(t) for t in targets.everything() if str(t) != "tf:predict"] + ["tract:nnef", "openvino:f32"]
 WEIGHT = np.arange(12, dtype=np.float32).reshape(4, 3) / 10 - 0.5
 # The ports are out of alphabetical order, and two have one type and shape.
 GRAPH = """g (float[N,4] z, float[N,4] a, int32[N] n) => (float[N,3] y, int32[N] m, bool[N,4] b) {

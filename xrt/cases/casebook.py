@@ -44,6 +44,8 @@ class Casework:
     rejection: str | None = None
     # A generated case was dropped for a time-out or a kill.
     cut_short: bool = False
+    # From --labels, for the rows of the user's cases.
+    labels: Array | None = None
 
     @property
     def cases(self) -> list[Case]:

@@ -16,6 +16,7 @@ from xrt.cases.domains import Domain
 from xrt.cases.extras import Extras
 from xrt.cases.frames import find_frame
 from xrt.cases.generate import NORMAL, PIXELS, SMALL, UNIT, WIDE, Generator, Sizes, Style
+from xrt.cases.given import read_given
 from xrt.cases.growth import elements
 from xrt.cases.production import Counterpart
 from xrt.cases.spread import is_faint
@@ -27,6 +28,7 @@ from xrt.core.tensors import Array, dtype_name, is_float
 from xrt.core.wording import gist
 from xrt.readers import files
 from xrt.readers.fit import fixed_value
+from xrt.readers.labels import read_labels
 from xrt.sources.subject import Subject
 
 # In the work units of `casework`: a fraction of a second of one runtime.
@@ -79,11 +81,17 @@ class Planner:
         for name, items in options.value.items():
             port = require_port(name, inputs, "--value", "input of the model")
             self._fixed[port.name] = fixed_value(items, port, self.shapes.get(port.name))
-        self._given = files.read(options.inputs, inputs, source.outputs, self._fixed, bounds, self.shapes)
+        self._given = read_given(
+            source,
+            lambda ports, start: files.read(
+                options.inputs, ports, source.outputs, {**start, **self._fixed}, bounds, self.shapes
+            ),
+        )
         self.work = Casework(Coverage(source.graph), notes=list(dict.fromkeys(self._given.notes)))
+        self.work.labels = read_labels(options.labels) if options.labels else None
         self._inferred = {p.name: domains.from_graph(source.graph, p, inputs, source.vocabularies) for p in inputs}
         for port in inputs:
-            samples = [case.feeds[port.name] for case in self._given.cases]
+            samples = [feeds[port.name] for case in self._given.cases for feeds in case.calls]
             limits, value = bounds.get(port.name), self._fixed.get(port.name)
             found = domains.refine(self._inferred[port.name], port, samples, limits, value)
             if found.whole and found.origin == "--range" and math.ceil(max(found.low, -1e18)) > found.high:
@@ -97,7 +105,9 @@ class Planner:
         """`pinned` are sizes that the ONNX file has fixed. Raises `Stopped` if the source cannot run at all."""
         self._book.reference.load()
         for case in self._given.cases:
-            self._add_given(dataclasses.replace(case, calls=tuple(case.calls) * self._book.calls))
+            self._add_given(
+                dataclasses.replace(case, calls=case.calls if case.calls[1:] else case.calls * self._book.calls)
+            )
         given = {name: tuple(array.shape) for name, array in self._fixed.items()}
         pinned = {**pinned, **given, **self.shapes}
         if not self._options.only_inputs and len(self._fixed) < len(self._source.inputs):

@@ -19,7 +19,7 @@ from xrt.cases.landmarks import Edge
 from xrt.core.cases import Port
 from xrt.core.errors import Stopped
 from xrt.core.tensors import Array, Tensors, is_float, is_integer
-from xrt.graphs.graph import Graph
+from xrt.graphs.graph import REARRANGEMENTS, Graph
 
 _MOST_THRESHOLDS, _MOST_COLUMNS = 4, 64
 _LEAST_CALLS, _MOST_CALLS = 12, 1100
@@ -27,6 +27,7 @@ _LEAST_CALLS, _MOST_CALLS = 12, 1100
 _HARMLESS = 1024
 # Enough for today's date in milliseconds.
 _QUANTITY_BITS = 41
+_PADDING = REARRANGEMENTS | {"Pad"}
 
 
 @dataclass(frozen=True)
@@ -52,6 +53,7 @@ def add_cases(extras: Extras, graph: Graph, ports: Sequence[Port], pinned: Sizes
     floats = [each for each in inputs if is_float(each.port.dtype) and each.domain.kind in ("any", "range")]
     if not converted:
         extras.offer("past a far clamp", _past_clamps(extras, floats), guessed=True)
+    extras.offer("below zero", _below_zero(extras, graph, floats), guessed=True)
     extras.offer("beside a threshold", _crossings(extras, graph, floats))
     growth.add_sizes(extras, ports, pinned, marks & others, marks ^ others)
 
@@ -182,6 +184,15 @@ def _past_clamps(extras: Extras, inputs: Sequence[_Input]) -> Iterator[Feeds]:
             feeds[name] = np.asarray(feeds[name] * scales).astype(feeds[name].dtype)
     if (kept := extras.answered(feeds)) and extras.is_defined(kept) and len(coverage.far_clamps()) < len(far):
         yield kept
+
+
+def _below_zero(extras: Extras, graph: Graph, inputs: Sequence[_Input]) -> Iterator[Feeds]:
+    """What a maximum is padded with shows only in a window that holds nothing positive."""
+    pooled = (graph.source_of(node.inputs[0], _PADDING) for node in graph.nodes if node.op.startswith("MaxPool"))
+    free = [each.port.name for each in inputs if not each.domain.known and not each.domain.positive]
+    if free and any(not (node and node.op.startswith("Relu")) for node in pooled) and extras.affordable(1):
+        feeds = extras.ordinary(1)
+        yield feeds | {name: -np.abs(feeds[name]) for name in free}
 
 
 def _crossings(extras: Extras, graph: Graph, inputs: Sequence[_Input]) -> Iterator[Feeds]:

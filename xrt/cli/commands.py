@@ -9,23 +9,28 @@ import typer
 
 from xrt.cli import flags, output
 from xrt.cli.output import Outlet
+from xrt.commands.session import system_errors
 from xrt.core.errors import UsageError
 from xrt.core.options import Options
 from xrt.core.report import ExitCode
+from xrt.core.wording import counted
 from xrt.project import batch, config, guarding, selection
 from xrt.readers.files import input_paths
-from xrt.sources.reads import external_data
-from xrt.storage.folder import copies_of, reserved
+from xrt.storage.folder import reserved
 from xrt.storage.guard import Guard
-from xrt.storage.manifest import EXPORT
+from xrt.workers import environments
 from xrt.workers.launch import Workers
 
 _FORMS = "A SavedModel folder, a .keras, .h5, frozen .pb or .onnx file, or file.py:function."
 _MODEL = typer.Argument(metavar="MODEL", help=_FORMS, show_default=False)
 _MODELS = typer.Argument(metavar="[MODEL]...", help=f"{_FORMS} With none, those in pyproject.toml.", show_default=False)
 RunDir = Annotated[Path, typer.Argument(metavar="RUN_DIR", help="A finished check's run folder.", show_default=False)]
+RunDirs = Annotated[list[Path], typer.Argument(metavar="RUN_DIR...", help="Finished checks' run folders.")]
 OpName = Annotated[str, typer.Argument(metavar="NAME", help="An op of tf.raw_ops, such as Exp.", show_default=False)]
 Attrs = Annotated[list[str] | None, typer.Option(metavar="NAME=VALUE", help="An attribute of the op. Repeatable.")]
+HandoverDir = Annotated[Path, typer.Option(metavar="DIR", help="A new or empty folder.", show_default=False)]
+WithInputs = Annotated[bool, typer.Option("--with-inputs", metavar=" ", help="Include your own rows as test cases.")]
+Clear = Annotated[bool, typer.Option("--clear", metavar=" ", help="Delete the runtime releases that xrt installed.")]
 Gradient = Annotated[bool, typer.Option("--gradient", metavar=" ", help="Compare its registered gradient instead.")]
 
 
@@ -67,16 +72,16 @@ def export(model: Annotated[str, _MODEL], **given: Any) -> None:
     on="Replaces the recorded targets.",
     out="Where the replay's own results go; default exports/<model name>-replay/.",
 )
-def replay(folder: RunDir, **given: Any) -> None:
+def replay(folders: RunDirs, **given: Any) -> None:
     """Run a finished check's cases again, with no TensorFlow."""
-    from xrt.commands.replay.run import replay_folder, replay_run
+    from xrt.project import replays
 
     options = flags.options(given)
-    checked = Path(given["onnx"] or folder / EXPORT)
-    copies, out = copies_of(checked, external_data(checked)), replay_folder(folder, given["out"])
-    outlet = Outlet(flags.reports(given), Guard([*reserved(folder), *copies.values()]), reserved(out, copies), out)
+    planned = replays.plan(folders, options)
+    guard, written = replays.guarded(planned, given["onnx"])
+    outlet = Outlet(flags.reports(given), guard, written, planned[0].out if len(planned) == 1 else None)
     with Workers() as workers, output.progress() as progress:
-        report = replay_run(folder, workers, progress, **options)
+        report = replays.run(planned, options, workers, progress)
     outlet.deliver(report)
 
 
@@ -95,13 +100,27 @@ def op(name: OpName, attr: Attrs = None, gradient: Gradient = False, **given: An
     outlet.deliver(report)
 
 
+def handover(folder: RunDir, out: HandoverDir, with_inputs: WithInputs = False) -> None:
+    """Write what the team that serves the model needs, with tests."""
+    from xrt.commands.handover.run import hand_over
+    from xrt.render.handover import render
+
+    with Workers() as workers, output.progress() as progress:
+        described = hand_over(folder, out, workers, with_inputs, progress)
+    Outlet({}, Guard()).show(lambda width: render(described, out, width))
+
+
 @flags.declared(python="Examine this interpreter's TensorFlow.", strict="Exit 1 if there is a problem.")
-def doctor(**given: Any) -> None:
+def doctor(clear: Clear = False, **given: Any) -> None:
     """Show versions, devices, providers, plugins and known conflicts."""
     from xrt.commands.doctor.examine import examine
     from xrt.render.doctor import render
 
     options, outlet = Options(**flags.options(given)), Outlet(flags.reports(given), Guard())
+    if clear:
+        with system_errors():
+            print(f"Deleted {counted(environments.clear(), 'environment')}.")
+        return
     with Workers() as workers, output.progress() as progress:
         checkup = examine(workers, options.interpreter, progress)
     outlet.show(lambda width: render(checkup, width))

@@ -16,7 +16,7 @@ from xrt.core.report import ExitCode
 from xrt.core.wording import printable
 
 app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False)
-for _command in (commands.check, commands.export, commands.replay, commands.op, commands.doctor):
+for _command in (commands.check, commands.export, commands.replay, commands.handover, commands.op, commands.doctor):
     app.command()(_command)
 
 

@@ -11,26 +11,29 @@ from xrt.cases.casebook import Casework
 from xrt.cases.coverage import Coverage
 from xrt.cases.planner import Planner
 from xrt.cases.production import Counterpart
-from xrt.commands import steps
+from xrt.commands import releases, steps
+from xrt.commands.quantised import run as quantised
 from xrt.commands.replay import record
 from xrt.commands.summary import Result
 from xrt.core import targets
 from xrt.core.cases import Case
 from xrt.core.errors import Stopped, UsageError
-from xrt.core.findings import Notes, of_model
+from xrt.core.findings import Notes, of_file, of_model
+from xrt.core.options import Options
 from xrt.core.targets import Roster
 from xrt.core.wording import gist
 from xrt.diagnose.advice import of_precision
 from xrt.diagnose.refusals import explain_unloadable
 from xrt.formats import interface
-from xrt.formats.onnx import checker, exporting
+from xrt.formats.onnx import checker, exporting, reexport, validity
 from xrt.formats.onnx.exporting import Export
 from xrt.formats.onnx.model import Unreadable
 from xrt.formats.onnx.source import open_source
 from xrt.formats.paired import Paired, converted_unit
 from xrt.judge import promises, randomness, seek, weighing
 from xrt.judge.accounting.leftovers import unexplained
-from xrt.judge.accounting.stage import with_witnesses
+from xrt.judge.accounting.stage import counterpart_of, with_witnesses
+from xrt.judge.quantised.simulation import Simulation
 from xrt.judge.standard import Outcome, Standard
 from xrt.judge.trials import REFUSALS, Trial, loading_meanwhile
 from xrt.sources.forms import Form
@@ -43,6 +46,7 @@ from xrt.workers.session import Session
 
 def check(session: Session, form: Form, roster: Roster) -> Iterator[Result]:
     """Yields what is known after each stage, as a time-out may end the next."""
+    roster = releases.resolved(session, roster)
     source = _load(session, form, exports=roster.needs_onnx)
     _start_runtimes(source.session, roster)
     planner, expected = Planner(source), promises.expectations(source)
@@ -53,25 +57,45 @@ def check(session: Session, form: Form, roster: Roster) -> Iterator[Result]:
         yield result
         return
     work, notes = _choose_cases(planner, source, paired, roster)
+    export, paired = _for_pinned_releases(source, export, paired, roster, work)
     paired = paired.settled(work.reference) if paired else None
-    notes += _interface(paired, planner.shapes)
+    notes += _interface(paired, planner.shapes) + _of_cut(source)
     standard = Standard.of(source, work, expected)
     yield Result(Outcome(standard, export, paired), notes)
     if not work.cases:
         return
-    steps.write_first_case(standard, paired.initial if paired else None)
+    steps.write_first_case(standard, paired)
     standard = standard.with_invariants()
     session.progress.begin("judging")
     standard = seek.with_violating_cases(standard, paired)
     standard, random = randomness.without_random_outputs(standard)
-    weights = weighing.compare_weights(source, paired.file, paired.unit) if paired and session.options.onnx else None
-    standard, account = with_witnesses(standard, paired, planner.shapes, stale=bool(weights and weights.stale))
-    trials, ran = steps.run_targets(standard, paired, roster)
-    outcome = Outcome(standard, export, paired, trials, weights, account)
-    notes = steps.explain(outcome, notes + random + ran)
-    notes += unexplained(outcome, [*export.findings, *notes.findings])
+    outcome, notes = _judged(Outcome(standard, export, paired), roster, notes + random, planner.shapes)
     record.write(outcome, notes.findings)
     yield Result(outcome, notes)
+
+
+def _judged(outcome: Outcome, roster: Roster, notes: Notes, shaped: Collection[str]) -> tuple[Outcome, Notes]:
+    standard, export, paired = outcome.standard, outcome.export, outcome.paired
+    simulation = Simulation.of(paired) if not standard.oracle.random else None
+    if simulation and outcome.unit and quantised.is_comparable(outcome, simulation):
+        return quantised.assess(outcome, simulation, roster, notes, lambda: counterpart_of(standard), shaped)
+    foreign = paired and outcome.session.options.onnx and not outcome.unit
+    weights = weighing.compare_weights(standard.source, paired.file) if paired and foreign else None
+    standard, account = with_witnesses(standard, paired, shaped, stale=bool(weights and weights.stale))
+    outcome = Outcome(standard, export, paired, (), weights, account)
+    if simulation and not outcome.unit and quantised.is_comparable(outcome, simulation):
+        outcome, notes = quantised.assess(outcome, simulation, roster, notes, None, shaped)
+    else:
+        trials, ran = steps.run_targets(standard, paired, roster)
+        outcome = dataclasses.replace(outcome, trials=trials)
+        notes = steps.explain(outcome, notes + ran + _idle_labels(outcome))
+    return outcome, notes + unexplained(outcome, [*export.findings, *notes.findings])
+
+
+def _idle_labels(outcome: Outcome) -> Notes:
+    return Notes(
+        unchecked=["Accuracy, as --labels is for a quantised file."] * (outcome.standard.work.labels is not None)
+    )
 
 
 def export(session: Session, form: Form) -> Iterator[Result]:
@@ -79,7 +103,31 @@ def export(session: Session, form: Form) -> Iterator[Result]:
     promises.expectations(source)  # a name that is no output is misuse here too
     export = _obtain(source)
     paired = _pair(source, export)
-    yield Result(_unrun(source, export, paired), _interface(paired, ()))
+    yield Result(_unrun(source, export, paired), _interface(paired, ()) + _of_cut(source))
+
+
+def _for_pinned_releases(
+    source: Subject, export: Export, paired: Paired | None, roster: Roster, work: Casework
+) -> tuple[Export, Paired | None]:
+    options, pinned = source.session.options, [target for target in roster.onnx_on_cpu if target.version]
+    own = isinstance(source, TfModel) and not (options.onnx or options.stock) and options.opset == Options.opset
+    refusing = (
+        [t for t in pinned if not reexport.runs(paired, t, work.cases[0])] if own and paired and work.cases else []
+    )
+    if not (
+        refusing and isinstance(source, TfModel) and (older := reexport.older_opset(source, pinned, work.cases[0]))
+    ):
+        return export, paired
+    export = exporting.export(source, older[0])
+    said = of_file.older_opset(older[0], options.opset, [*map(str, refusing)])
+    return dataclasses.replace(export, findings=(*export.findings, said)), _pair(source, export)
+
+
+def _of_cut(source: Subject) -> Notes:
+    if not (isinstance(source, TfModel) and (source.session.options.from_ or source.session.options.to)):
+        return Notes()
+    kept, total = (validity.weight_count(each.graph, each.graph.nodes) for each in (source, source.uncut))
+    return Notes([of_file.cut_drops_weights(kept, total)] * (2 * kept < total))
 
 
 def _interface(paired: Paired | None, shaped: Collection[str]) -> Notes:

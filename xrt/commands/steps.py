@@ -2,9 +2,12 @@
 
 from __future__ import annotations
 
+import contextlib
 import dataclasses
+from collections.abc import Sequence
 
 from xrt.core import environment
+from xrt.core.cases import Case
 from xrt.core.errors import Stopped, UsageError
 from xrt.core.findings import Notes
 from xrt.core.targets import Roster
@@ -45,11 +48,24 @@ def with_environment(session: Session, tensorflow: bool) -> Session:
     return dataclasses.replace(session, environment=found, plugins=(other or own).plugins)
 
 
-def write_first_case(standard: Standard, state: Tensors | None = None) -> None:
-    """`state` is what the file's state inputs start from."""
+def _first_states(standard: Standard, paired: Paired, first: Case) -> Tensors:
+    """The file's state inputs as they start, and its state outputs as the source has them after one call."""
+    source, own = (
+        standard.source,
+        {state["input"].removesuffix(":0"): state["output"] for state in standard.source.states},
+    )
+    names = {state.output: own[state.variable] for state in paired.state if state.variable in own}
+    with source.steps() as steps, contextlib.suppress(Stopped):
+        after = steps.once(source.first_feeds(first), [*names.values()])
+        return {**paired.initial, **{output: after[name] for output, name in names.items()}}
+    return paired.initial
+
+
+def write_first_case(standard: Standard, paired: Paired | None = None) -> None:
     first, outputs = next(iter(standard.work.reference.items()))
+    state = _first_states(standard, paired, first) if paired and paired.state else {}
     own = {port.name: outputs[port.name] for port in standard.source.outputs}
-    write_npz(standard.session.staging / "io.npz", {**(state or {}), **first.feeds, **own})
+    write_npz(standard.session.staging / "io.npz", {**first.feeds, **own, **state})
 
 
 def _plugin_trials(standard: Standard, roster: Roster, trials: list[Trial]) -> tuple[list[Trial], Notes]:
@@ -62,32 +78,46 @@ def _plugin_trials(standard: Standard, roster: Roster, trials: list[Trial]) -> t
     return [], Notes(unchecked=[f"The plugin {plugin}, as --on replaces the default targets." for plugin in unused])
 
 
-def run_targets(standard: Standard, paired: Paired | None, roster: Roster) -> tuple[list[Trial], Notes]:
-    """Run every case on every target, and judge each result."""
+def run_targets(
+    standard: Standard, paired: Paired | None, roster: Roster, unjudged: Paired | None = None
+) -> tuple[list[Trial], Notes]:
+    """Run every case on every target, and judge each result but those of the file `unjudged`."""
+
+    def ordinary(trials: Sequence[Trial]) -> list[Trial]:
+        return [trial for trial in trials if not unjudged or trial.paired is not unjudged]
+
     session = standard.session
     trials, present = build_trials(standard.source, paired, roster, session.plugins)
     more, loaded = _plugin_trials(standard, roster, trials)
     session.progress("running the targets")
-    trials = run_trials(trials + more, standard.work.cases, lambda done: outcomes.measure_noise_for(standard, done))
+    trials = run_trials(
+        trials + more, standard.work.cases, lambda done: outcomes.measure_noise_for(standard, ordinary(done))
+    )
+    trials = [trial.timed_alone() for trial in trials] if session.options.cost else trials
     trials, stopped = outcomes.sort_out_stops(trials)
     session.progress.begin("judging")
-    trials, excused = outcomes.judge_trials(standard, trials)
-    trials, innocent = plugins.drop_innocent_exports(standard, trials)
+    judged, excused = outcomes.judge_trials(standard, ordinary(trials))
+    done = dict(zip(ordinary(trials), judged))
+    trials, innocent = plugins.drop_innocent_exports(standard, [done.get(trial, trial) for trial in trials])
     return trials, present + loaded + stopped + excused + innocent
 
 
-def explain(outcome: Outcome, notes: Notes) -> Notes:
-    """`notes`, with every fault diagnosed before them, and what a pass would not prove."""
-    notes += promises.source_findings(outcome.standard)
-    if not outcome.wrong or outcome.session.options.accepted:  # an accepted fault must not leave an empty pass
-        notes += Notes([*emptiness.check_signal(outcome)])
+def diagnosed(outcome: Outcome, notes: Notes) -> Notes:
+    """`notes`, with every fault diagnosed before them."""
     agreed = not {*outcome.wrong} & {*outcome.file_trials}
     has_signal = not any(finding.inconclusive for finding in notes.findings)
     paired, report = outcome.paired, outcome.weights
-    notes = (
+    return (
         diagnose(outcome, weighing.weight_findings(paired, report, agreed, has_signal) if paired and report else [])
         + notes
     )
-    return (
-        notes + promises.check_invariants(outcome, notes.findings) + promises.check_properties(outcome, notes.findings)
-    )
+
+
+def explain(outcome: Outcome, notes: Notes) -> Notes:
+    """The same, with what a pass would not prove, and the promises that were broken."""
+    notes += promises.source_findings(outcome.standard)
+    if not outcome.wrong or outcome.session.options.accepted:  # an accepted fault must not leave an empty pass
+        notes += Notes([*emptiness.check_signal(outcome)])
+    notes = diagnosed(outcome, notes + outcomes.replanning(outcome))
+    notes += promises.check_invariants(outcome, notes.findings)
+    return notes + promises.check_properties(outcome, notes.findings)

@@ -78,6 +78,7 @@ def _details(outcome: Outcome) -> dict[str, object]:
         "target_seconds": {str(trial): round(trial.seconds, 3) for trial in outcome.trials},
         "invariants": standings(outcome),
         "accounted": outcome.account.record if outcome.account else None,
+        "quantisation": outcome.quantisation,
         "coverage": work.coverage.summary(source.layers).but(tried=_tried(outcome)) if work.cases else None,
     }
 

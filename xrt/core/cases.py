@@ -56,6 +56,10 @@ class Case:
     stored: Tensors = field(default_factory=dict)
     # How far each of those may be off for having been written with few digits.
     stored_slack: Tensors = field(default_factory=dict)
+    # It was made by changing another case, which may be the user's.
+    derived: bool = False
+    # The user's file, of which it is one batch.
+    origin: str = ""
 
     @property
     def feeds(self) -> Tensors:

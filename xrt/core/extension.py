@@ -37,6 +37,27 @@ class Mode:
     listed: bool = True
     # It runs a Keras model's own Python, which may do something else when it is not traced.
     runs_python: bool = False
+    # Whether `--on all` includes it. A form that a model must be converted to is checked only if it is named.
+    implied: bool = True
+    # The narrower float type that it computes in by design, and is judged in.
+    unit: str | None = None
+    # It is fed in pulses: its settings have `pulse`, and in `axes` each input's axis or None.
+    streams: bool = False
+    # The suffix of a file that it makes, which its session's `keep(path)` puts in the run folder.
+    file: str | None = None
+
+
+@dataclass(frozen=True)
+class Releases:
+    """The wheel that pins a runtime's version, and the crates whose version in a Cargo.lock is the same."""
+
+    wheel: str
+    oldest: str = "0"
+    crates: tuple[str, ...] = ()
+    # Earlier releases install beside NumPy 2, and then do not import.
+    numpy_2_from: str | None = None
+    # Requirements of the wheel that are left out.
+    without: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -53,6 +74,9 @@ class Switch:
     only_for: str | None = None
     # The sentence for a fault that it cures. {} stands for the nodes.
     says: str | None = None
+    # It lowers the precision of a quantised file by design; and does so as `vpmaddubsw` does, on some processors.
+    lossy: bool = False
+    saturates: bool = False
 
 
 @dataclass(frozen=True)
@@ -107,6 +131,11 @@ class Runtime:
     kernels: str | None = None
     # The text of a repro's `run(path, feeds, outputs)`, from a mode and a device. The default imports the adapter.
     script: Callable[[str, str | None], str] | None = None
+    releases: Releases | None = None
+    # If one of its packages is installed, it is heard when others disagree, even if it is no target.
+    witness: bool = False
+    # Further files for a hand-over, by path, from the contents of `handover.json`, the version and the set-up.
+    package: Callable[[Mapping[str, Any], str, Setup], Mapping[str, str]] | None = None
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "family", self.family or self.name)
@@ -143,6 +172,24 @@ class Setup:
     detail: str | None = None
     notice: str | None = None
     mode: str | None = None
+    # A narrower float type that it chose by itself, and how a user turns that off. Its plain mode must do so.
+    unit: str | None = None
+    advice: str | None = None
+    # It is planned anew whenever an input's shape changes.
+    fixed_shapes: bool = False
+    # It takes the file only without the shapes that are declared for inner tensors.
+    undeclared: bool = False
+    # By how many frames a stream's output lags.
+    delay: int | None = None
+
+
+@dataclass(frozen=True)
+class Timing:
+    """The median of `runs` calls, and what it took to be ready for the first."""
+
+    load_seconds: float
+    call_seconds: float
+    runs: int
 
 
 @dataclass(frozen=True)

@@ -49,3 +49,10 @@ class CheckOptions(ExportOptions, total=False):
     seed: int
     diagnosis_time: float
     accepted: Sequence[Acceptance]
+    versions_from: StrPath | None
+    pulse: int | None
+    pulse_axis: int | None
+    cost: bool
+    labels: StrPath | None
+    max_drop: float | None
+    chunk: int | None

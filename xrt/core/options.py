@@ -19,7 +19,7 @@ StrPath = str | os.PathLike[str]
 # The opsets that tf2onnx can write and every runtime here can read.
 OPSETS = range(7, 19)
 # Where --help shows a flag.
-MODEL, INPUTS, VERDICT, OUTPUT, PROJECT = "Model", "Inputs", "Verdict", "Output", "Project"
+MODEL, INPUTS, TARGETS, VERDICT, OUTPUT, PROJECT = "Model", "Inputs", "Targets", "Verdict", "Output", "Project"
 EVERY = "export replay op"
 
 
@@ -77,7 +77,7 @@ class Options:
     # Each is PATH, NAME=PATH, or a mapping from input names to arrays.
     inputs: Sequence[StrPath | Mapping[str, Any]] = _option((), "Your own inputs.", "[NAME=]PATH", INPUTS, "op")
     only_inputs: bool = _option(False, "Run no generated inputs beside yours.", "", INPUTS)
-    on: Sequence[str] = _option((), "Replaces the default targets: {targets} or all.", "TARGET", VERDICT, "replay op")
+    on: Sequence[str] = _option((), "Replaces the default targets: {targets} or all.", "TARGET", TARGETS, "replay op")
     shape: Mapping[str, Sequence[int]] = _option({}, "An input's shape.", "x=1,224,224,3", INPUTS, "export op", _shape)
     range: Mapping[str, tuple[float, float]] = _option({}, "An input's range.", "x=0:255", INPUTS, "op", _interval)
     value: Mapping[str, Sequence[Any]] = _option({}, "An input's fixed value.", "x=0.6,0.7", INPUTS, "op", _values)
@@ -104,6 +104,19 @@ class Options:
     accepted: Sequence[Mapping[str, Any]] = ()
     # New options go last, as callers may give the others by position.
     float32: bool = _option(False, "Export and check a mixed-precision Keras model in float32.", "", MODEL, "export")
+    versions_from: StrPath | None = _option(
+        None, "Pin the targets as this Cargo.lock, requirements or lock file does.", "FILE", TARGETS, "replay"
+    )
+    pulse: int | None = _option(None, "The frames in one pulse of a target that streams.", "N", TARGETS, "replay")
+    pulse_axis: int | None = _option(None, "The axis to stream along; default the free one.", "N", TARGETS, "replay")
+    cost: bool = _option(False, "Time each target alone, and show size, load time and latency.", "", TARGETS, "replay")
+    labels: StrPath | None = _option(
+        None, "The class of each row of your inputs, for a quantised file.", "PATH", INPUTS
+    )
+    max_drop: float | None = _option(
+        None, "What a quantised file may lose: 0.01 of accuracy, or 0.03 without --labels.", "SHARE", VERDICT, "replay"
+    )
+    chunk: int | None = _option(None, "Feed your inputs through the state, this many frames a call.", "N", INPUTS)
 
     def __post_init__(self) -> None:
         for name, flag in FLAGS.items():
@@ -112,15 +125,23 @@ class Options:
         self._check_numbers()
         if self.only_inputs and not self.inputs:
             raise UsageError("--only-inputs leaves nothing to run.", "Add --inputs PATH, or drop --only-inputs.")
+        if self.labels and not self.inputs:
+            raise UsageError("--labels has no rows to label.", "Add --inputs PATH.")
         if self.stock and self.onnx:
             raise UsageError("--stock asks for an export, and --onnx for none.", "Drop one of them.")
 
     def _check_numbers(self) -> None:
         if self.opset not in OPSETS:
             raise UsageError(f"--opset {self.opset} is out of range.", f"tf2onnx writes {OPSETS[0]} to {OPSETS[-1]}.")
-        for name in ("atol", "rtol", "seed", "diagnosis_time"):
+        for name in ("atol", "rtol", "seed", "diagnosis_time", "pulse_axis"):
             if (number := getattr(self, name)) is not None and not 0 <= number < math.inf:
                 raise UsageError(f"--{spelling(name)} {number} is out of range.", "Give a number from 0 up.")
+        if self.max_drop is not None and not 0 <= self.max_drop <= 1:
+            raise UsageError(f"--max-drop {self.max_drop:g} is no share.", "Give a number from 0 to 1: 0.01 is 1%.")
+        if small := next(
+            (name for name in ("pulse", "chunk") if getattr(self, name) is not None and getattr(self, name) < 1), None
+        ):
+            raise UsageError(f"--{small} {getattr(self, small)} holds no frame.", "Give a number from 1 up.")
         if not self.timeout > 0:
             raise UsageError(f"--timeout {self.timeout:g} leaves no time.", "Give the seconds that one step may take.")
         for option, ranges in (("range", self.range), ("expect", self.expect)):

@@ -6,7 +6,7 @@ import functools
 import re
 import tomllib
 from dataclasses import dataclass
-from importlib.metadata import EntryPoint, entry_points
+from importlib.metadata import EntryPoint, distributions, entry_points
 from pathlib import Path
 from typing import TypeVar
 
@@ -66,6 +66,10 @@ def runtimes() -> list[Runtime]:
     return list(installed().runtimes.values())
 
 
+def is_present(runtime: Runtime) -> bool:
+    return any(next(iter(distributions(name=name)), None) for name in runtime.packages)
+
+
 def families() -> dict[str, str]:
     """Each family, with its name as a sentence has it."""
     return {runtime.family: runtime.title for runtime in reversed(runtimes())}
@@ -81,4 +85,9 @@ def flags() -> dict[str, str]:
 
 def variables() -> dict[str, str]:
     """What xrt's own runtimes need set. Any worker of xrt's may import them."""
-    return {name: value for runtime in runtimes() if runtime.default for name, value in runtime.variables.items()}
+    return {
+        name: value
+        for runtime in runtimes()
+        if runtime.default or runtime.witness
+        for name, value in runtime.variables.items()
+    }

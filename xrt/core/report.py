@@ -154,6 +154,15 @@ class Placement(Record):
     elsewhere: tuple[str, ...] = ()
 
 
+class Cost(Record):
+    bytes: int = Field(description="The size of the file that the target loads, with its external data.")
+    load_seconds: float
+    call_seconds: float = Field(description="One call on `case`, or one pulse of a stream: the median of `runs`.")
+    runs: int
+    case: str
+    alone: bool = Field(description="Whether nothing else of the check ran meanwhile, as with --cost.")
+
+
 class Run(Record):
     model: str = ""
     target: str
@@ -163,6 +172,10 @@ class Run(Record):
     notice: str | None = Field(default=None, description="What a user must know of that set-up.")
     placement: Placement | None = None
     outputs: tuple[Comparison, ...] = ()
+    scanned: bool = Field(default=False, description="Whether it is one release of a range, all of which ran.")
+    file: str | None = Field(default=None, description="The target's own form of the model, in the run folder.")
+    delay: int | None = Field(default=None, description="By how many frames a stream's output lags.")
+    cost: Cost | None = None
 
 
 class PortSummary(Record):
@@ -226,10 +239,40 @@ class DepthPoint(Record):
     faulty: bool = False
 
 
+class Loss(Record):
+    """What quantisation costs in one target, on the user's rows."""
+
+    target: str
+    right: bool = Field(default=True, description="Whether the target computes the file rightly.")
+    measure: str = Field(description="What `drop` is a share of: accuracy, decisions or values.")
+    drop: float
+    interval: tuple[float, float] | None = Field(default=None, description="For accuracy, the drop's 95% interval.")
+    changed: int
+    decisions: int
+    cosine: float | None = None
+    accuracy: float | None = None
+
+
+class LayerLoss(Record):
+    node: str
+    layer: str | None = None
+    share: float = Field(description="The harm when only this node is quantised, over the sum of those of all nodes.")
+
+
+class Quantisation(Record):
+    precision: str
+    weights: tuple[int, int] | None = Field(default=None, description="Those within half a step, and all quantised.")
+    limit: float | None = Field(default=None, description="Null if the cost is not known.")
+    source_accuracy: float | None = None
+    losses: tuple[Loss, ...] = ()
+    layers: tuple[LayerLoss, ...] = ()
+
+
 class StateSummary(Record):
     input: str
     output: str
     variable: str | None = None
+    zero: bool = Field(default=True, description="Whether it starts as zeros. io.npz holds its first value.")
 
 
 class ModelSummary(Record):
@@ -248,6 +291,7 @@ class ModelSummary(Record):
     properties: tuple[str, ...] = Field(default=(), description="Properties that the source has and every target kept.")
     coverage: CoverageSummary | None = None
     accounted: Accounted | None = Field(default=None, description="Null if there is nothing to hold the file against.")
+    quantisation: Quantisation | None = None
     depth: tuple[DepthPoint, ...] = ()
     cached: bool = False
     skipped: tuple[str, ...] = Field(default=(), description="Default targets that cannot take this model.")

@@ -1,4 +1,4 @@
-"""Targets: a runtime, a mode and a device, written RUNTIME[:MODE][@DEVICE], and the environment that each runs in."""
+"""Targets: a runtime, a mode and a device, written RUNTIME[VERSIONS][:MODE][@DEVICE], and where each runs."""
 
 from __future__ import annotations
 
@@ -8,13 +8,15 @@ import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from packaging.specifiers import InvalidSpecifier, SpecifierSet
+
 from xrt.core import registry
 from xrt.core.errors import UsageError
-from xrt.core.extension import SOURCE, Format, Runtime
+from xrt.core.extension import SOURCE, Format, Mode, Runtime
 from xrt.core.installation import Plugin
 from xrt.core.report import Culprit
 
-_SPELLING = re.compile(rf"({registry.NAME})(?::({registry.NAME}))?(?:@([A-Za-z_]\w*(?::\d+)?))?")
+_SPELLING = re.compile(rf"({registry.NAME})\s*([=<>!~][^:@]*)?(?::({registry.NAME}))?(?:@([A-Za-z_]\w*(?::\d+)?))?")
 
 
 @dataclass(frozen=True)
@@ -32,6 +34,11 @@ class Target:
     mode: str = ""
     device: str | None = None
     env: Env = dataclasses.field(default_factory=Env)
+    # A PEP 440 specifier. Before a check runs, each becomes `==` one release, or the reason why that is `missing`.
+    versions: str = ""
+    missing: str | None = None
+    # It is one release of a range.
+    scanned: bool = False
 
     @classmethod
     def of(cls, runtime: Runtime, mode: str | None = None, device: str | None = None) -> Target:
@@ -39,7 +46,24 @@ class Target:
         return cls(runtime.name, runtime.modes[0].name if mode is None else mode, device, env)
 
     def __str__(self) -> str:
+        return self.name + self.versions + self.label.removeprefix(self.name)
+
+    @property
+    def label(self) -> str:
+        """Its name without versions, for a sentence that may hold for several."""
         return self.name + (f":{self.mode}" if self.mode else "") + (f"@{self.device}" if self.device else "")
+
+    @property
+    def is_one_release(self) -> bool:
+        return re.fullmatch(r"==[^,*=]+", self.versions) is not None
+
+    @property
+    def version(self) -> str | None:
+        return self.versions[2:] if self.is_one_release else None
+
+    @property
+    def traits(self) -> Mode:
+        return self.runtime.mode(self.mode)
 
     @property
     def runtime(self) -> Runtime:
@@ -80,6 +104,11 @@ def known() -> list[Target]:
     return [Target.of(runtime, mode.name) for runtime in registry.runtimes() for mode in runtime.modes if mode.listed]
 
 
+def everything() -> list[Target]:
+    """What `all` stands for."""
+    return [t for t in known() if t.traits.implied and (not t.runtime.witness or registry.is_present(t.runtime))]
+
+
 def defaults() -> list[Target]:
     return [Target.of(runtime) for runtime in registry.runtimes() if runtime.default]
 
@@ -96,13 +125,14 @@ def stand_in() -> Target:
 
 def parse_target(text: str) -> Target:
     match = _SPELLING.fullmatch(text.strip())
-    name, mode, device = match.groups() if match else ("", None, None)
+    name, versions, mode, device = match.groups() if match else ("", None, None, None)
     runtimes = registry.runtimes()
     runtime = next((r for r in runtimes if r.name == name), None) or next(
         (r for r in runtimes if r.family == name), None
     )
     if runtime and (not mode or Target.of(runtime, mode) in known()):
-        return Target.of(runtime, mode, _device(runtime, device, text) if device else None)
+        target = Target.of(runtime, mode, _device(runtime, device, text) if device else None)
+        return dataclasses.replace(target, versions=_versions(runtime, versions, text)) if versions else target
     if not runtime and (reason := registry.installed().broken.get(name)):
         raise UsageError(f"--on {text}: {reason}.", "Mend or reinstall the package that adds it.")
     names = [str(target) for target in known()]
@@ -111,6 +141,21 @@ def parse_target(text: str) -> Target:
         f"--on {text} is no target." + (f" Did you mean {near[0]}?" if near else ""),
         f"Choose from {', '.join(names)} and all; add a device after @, which `xrt doctor` lists.",
     )
+
+
+def _versions(runtime: Runtime, versions: str, text: str) -> str:
+    if runtime.releases is None:
+        hint = "Install that version in an environment of its own, and pass --python." * (runtime.format == SOURCE)
+        raise UsageError(
+            f"--on {text}: xrt cannot install versions of {runtime.title}.", hint or "Leave the version out."
+        )
+    try:
+        if any(each.operator == "===" for each in SpecifierSet(versions)):
+            raise InvalidSpecifier(versions)
+    except InvalidSpecifier:
+        hint = f"Write {runtime.name}==1.2.3 for one release, or '{runtime.name}>=1.2,<1.4' for a range, in quotes."
+        raise UsageError(f"--on {text}: {versions} is no version.", hint) from None
+    return "".join(versions.split())
 
 
 def _device(runtime: Runtime, device: str, text: str) -> str | None:
@@ -149,7 +194,7 @@ class Roster:
                 f"--on {wrong[0]} needs a TensorFlow model, and this is an ONNX file.", f"Use {onnx_choices()}."
             )
         every = "all" in on
-        implied = [t for t in (known() if every else () if named else defaults()) if t not in named]
+        implied = [t for t in (everything() if every else () if named else defaults()) if t not in named]
         return cls(named, tuple(t for t in implied if t.reads_onnx or not source_is_onnx), every or not named, every)
 
     def takes(self, target: Target) -> bool:
@@ -161,7 +206,11 @@ class Roster:
 
     @property
     def onnx_on_cpu(self) -> list[Target]:
-        return [target for target in self.targets if target.reads_onnx and not target.device]
+        return [
+            target
+            for target in self.targets
+            if target.reads_onnx and not (target.device or target.missing or target.scanned)
+        ]
 
     @property
     def needs_onnx(self) -> bool:

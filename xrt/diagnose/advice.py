@@ -4,8 +4,13 @@ from __future__ import annotations
 
 import shutil
 
+import onnx
+
 from xrt.core.report import Culprit, Finding, Severity
 from xrt.core.wording import listed
+from xrt.formats.onnx import reexport
+from xrt.formats.onnx.model import OnnxModel
+from xrt.formats.onnx.steps import retype
 from xrt.formats.paired import Paired
 from xrt.graphs.precision import narrowest_float
 from xrt.judge.accounting.stage import FRESH
@@ -44,6 +49,8 @@ def _leaving_out(outcome: Outcome, finding: Finding) -> str | None:
     blamed = [t for t in outcome.file_trials if str(t) in finding.targets and t.target.culprit == finding.culprit]
     if not blamed or not any(trial.paired for trial in right) or finding.severity is not Severity.ERROR:
         return None
+    if any(trial.target.versions for trial in blamed):  # the user ships that runtime, and has advice on its releases
+        return None
     flags, were = " ".join(f"--on {trial}" for trial in right), "were" if len(right) > 1 else "was"
     return f"{listed(right)} {were} right; to leave {listed(finding.targets)} out, pass {flags}"
 
@@ -57,21 +64,61 @@ def _of_export(outcome: Outcome, finding: Finding, fresh: bool | None) -> str:
 
 def of_precision(source: Subject) -> str | None:
     """The way out for a model whose file is invalid or refused."""
-    mixed = isinstance(source, TfModel) and source.is_keras and narrowest_float(source.graph) == "bfloat16"
-    return "the model computes in bfloat16; if it has a mixed policy, pass --float32" if mixed else None
+    if not isinstance(source, TfModel):
+        return None
+    if source.is_keras and narrowest_float(source.graph) == "bfloat16":
+        return "the model computes in bfloat16; if it has a mixed policy, pass --float32"
+    return None
+
+
+def way_out(outcome: Outcome, finding: Finding) -> Finding:
+    """For a runtime that refuses xrt's own export: another export that it runs, or else the limit that is its own."""
+    source, options = outcome.source, outcome.session.options
+    trials = [t for t in outcome.file_trials if str(t) in finding.targets and t.stopping_case and not t.target.versions]
+    if not (trials and isinstance(source, TfModel)) or options.onnx or options.stock or finding.next or finding.why:
+        return finding
+    title, ops, case = trials[0].target.runtime.title, listed(finding.ops[:1]) or "this graph", trials[0].stopping_case
+    assert case
+    if _has_float64(trials[0], finding):
+        why = f"the model computes in float64, and {title} has no {ops} for that type"
+        return finding.but(why=why, next="build the model in float32, and load the same weights into it")
+    if older := reexport.older_opset(source, [trial.target for trial in outcome.file_trials], case):
+        if _passes(outcome, older[1]):
+            return finding.but(next=f"exported with --opset {older[0]}, it passes")
+    opsets = listed([options.opset, *(opset for opset in reexport.OPSETS if opset < options.opset)])
+    return finding.but(why=f"this is a limit of {title}, which takes no export of this {ops}, at opset {opsets}")
+
+
+def _has_float64(trial: Trial, finding: Finding) -> bool:
+    """Whether the refused node has a float64 weight, and is taken once the whole file is in float32."""
+    assert trial.paired and trial.stopping_case
+    file = trial.paired.file
+    nodes = [file.graph.by_name[name] for name in finding.nodes if name in file.graph.by_name]
+    if not any(port.dtype == "float64" for port in file.inputs) and not any(
+        constant.dtype == "float64"
+        for node in nodes
+        for name in node.inputs
+        if (constant := file.graph.constants.get(name))
+    ):
+        return False
+    proto = file.model.standalone()
+    retype(proto.graph, [onnx.TensorProto.DOUBLE], onnx.TensorProto.FLOAT)
+    narrow = file.over(OnnxModel(proto, file.model.folder))
+    return reexport.runs(Paired.of(trial.source, narrow, {}), trial.target, trial.stopping_case)
 
 
 def advised(outcome: Outcome, finding: Finding, fresh: bool | None) -> Finding:
     """`fresh` says whether a fresh export passed, if one was tried."""
     on_the_file = not finding.targets or any(str(trial) in finding.targets for trial in outcome.file_trials)
     refused = on_the_file and any(trial.stops for trial in outcome.file_trials)
-    if refused and (way_out := of_precision(outcome.source)):
-        return finding.but(next=way_out)
+    if refused and (advice := of_precision(outcome.source)):
+        return finding.but(next=advice)
     offered = fresh and on_the_file and finding.culprit is not Culprit.PLUGIN
     offer = f"a fresh export passes: {outcome.session.destination / FRESH}" if offered else None
     if finding.culprit is Culprit.EXPORT:
         return finding.but(next=offer or _of_export(outcome, finding, fresh))
-    advice = "; ".join(filter(None, [finding.next, offer, _leaving_out(outcome, finding)]))
+    leaving = None if refused and finding.next else _leaving_out(outcome, finding)
+    advice = "; ".join(filter(None, [finding.next, offer, leaving]))
     if not advice and finding.culprit is Culprit.UNKNOWN:
         advice = "narrow it down with --from and --to, and compare the targets with --on all"
     return finding.but(next=advice or None)

@@ -75,11 +75,10 @@ def explain_mismatch(outcome: Outcome, failure: Failure, known: Known, stale: Fi
 
 
 def _on_plain_kernels(outcome: Outcome, failure: Failure, paired: Paired) -> tuple[Outputs, Engine]:
-    if paired.unit != "int8" and (outputs := _outputs(outcome, failure, targets.stand_in())) is not None:
+    if (outputs := _outputs(outcome, failure, targets.stand_in())) is not None:
         return outputs, "plain"
-    engine: Engine = "exact" if paired.unit == "int8" else "reference"
-    with paired.file.steps(engine=engine) as steps:
-        return paired.run_case(steps, failure.case), engine
+    with paired.file.steps(engine="reference") as steps:
+        return paired.run_case(steps, failure.case), "reference"
 
 
 def _of_runtime(outcome: Outcome, failure: Failure, known: Known, engine: Engine) -> Iterator[Notes]:
@@ -92,7 +91,13 @@ def _of_runtime(outcome: Outcome, failure: Failure, known: Known, engine: Engine
         shared = other.trial.effective_target.mode == trial.effective_target.mode or not any(
             "cure" in f.evidence for f in findings
         )
-        if findings and kin and shared and _alike(outcome, failure, other.trial.outputs.get(failure.case)):
+        if (
+            findings
+            and kin
+            and shared
+            and other.trial.unit == trial.unit
+            and _alike(outcome, failure, other.trial.outputs.get(failure.case))
+        ):
             yield Notes(findings)
             return
     for notes in runtime_faults(outcome, trial, failure.case, engine):

@@ -25,6 +25,7 @@ from xrt.diagnose.witnesses import runtimes_beside
 from xrt.formats.onnx.cut import cut
 from xrt.graphs.align import Taps
 from xrt.graphs.graph import Graph, Node
+from xrt.graphs.precision import is_quantised
 from xrt.judge.oracle import Outputs
 from xrt.judge.outcomes import stop_finding
 from xrt.judge.standard import Outcome, Standard
@@ -94,7 +95,7 @@ def _at_nodes(trial: Trial, case: Case, nodes: Sequence[Node], named: Sequence[N
     quoted = named_nodes(trial.subject.graph, stop.message)[:1]
     # A part lists only nodes that data flows through, and the runtime may name one that computes a shape.
     place = locate(trial, trial.subject.graph, nodes if {*quoted} <= {*nodes} else quoted)
-    finding = of_run.refuses_nodes(str(trial), stop.status == "crashed", gist(stop.message), place.text)
+    finding = of_run.refuses_nodes(trial.label, stop.status == "crashed", gist(stop.message), place.text)
     return place.of(finding).but(where=None)
 
 
@@ -147,7 +148,8 @@ def _culprit(outcome: Outcome, trial: Trial, case: Case) -> Culprit:
         return Culprit.PLUGIN if (trial.control or trial.on(trial.target.on_cpu())).rerun(case) is not None else own
 
     def right(outputs: Outputs | None) -> bool:
-        return outputs is not None and (case not in oracle.reference or oracle.agrees(case, outputs))
+        unjudged = case not in oracle.reference or is_quantised(trial.subject.graph)  # whose values are judged apart
+        return outputs is not None and (unjudged or oracle.agrees(case, outputs))
 
     others = [t for t in (trial.target.plain(), *runtimes_beside(outcome, trial.target)) if t != trial.target]
     if not trial.paired or any(right(trial.on(target).rerun(case)) for target in others):
@@ -173,7 +175,7 @@ def _too_new(trial: Trial, case: Case) -> Finding | None:
             # The light model is the control: it has its sparse weights expanded, which may be all that it takes.
             runs = (Trial(trial.target, trial.source, trial.paired.over(m)).rerun(case) for m in (older, model))
             if next(runs) is not None and next(runs) is None:
-                return of_run.too_new(str(trial), what, now, old, trial.target.family)
+                return of_run.too_new(trial.label, what, now, old, trial.target.family)
     return None
 
 

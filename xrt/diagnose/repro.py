@@ -10,8 +10,6 @@ import tempfile
 from collections.abc import Callable
 from pathlib import Path
 
-import numpy as np
-
 from xrt.core.cases import Case
 from xrt.core.report import Environment, Finding, Kind
 from xrt.core.targets import Target
@@ -22,6 +20,7 @@ from xrt.diagnose.excerpt import Excerpt
 from xrt.diagnose.reduce import Part
 from xrt.formats.onnx.model import OnnxModel
 from xrt.formats.paired import Paired
+from xrt.judge.margins import margins
 from xrt.judge.standard import Standard
 from xrt.sources.subject import Subject, TfModel, describe
 from xrt.storage.folder import write_npz
@@ -55,21 +54,29 @@ def _shows(session: Session, finding: Finding, folder: Path, python: str) -> str
     return done.stdout.strip() or "\n".join(done.stderr.strip().splitlines()[-6:])
 
 
-def _write(
-    session: Session, finding: Finding, script: str, fill: Callable[[Path], None], python: str | None
-) -> str | None:
+def _write(session: Session, finding: Finding, script: str, fill: Callable[[Path], None], target: Target) -> str | None:
     session.progress("confirming the repro")
     draft, root = Path(tempfile.mkdtemp(prefix="repro-", dir=session.scratch)), session.staging / FOLDER
     fill(draft)
     (draft / "repro.py").write_text(script, encoding="utf-8")
+    python = target.env.python or (None if target.reads_onnx else session.options.interpreter)
     if (said := _shows(session, finding, draft, python or sys.executable)) is None:
         return None
-    (draft / "bug-report.md").write_text(_bug_report(session.environment, finding, said), encoding="utf-8")
+    (draft / "bug-report.md").write_text(_bug_report(_environment(session, target), finding, said), encoding="utf-8")
     folder = root / str(2 + sum(entry.is_dir() for entry in root.iterdir())) if (root / "repro.py").exists() else root
     folder.mkdir(exist_ok=True)
     for file in draft.iterdir():
         shutil.move(file, folder)
     return (folder / "repro.py").relative_to(session.staging).as_posix()
+
+
+def _environment(session: Session, target: Target) -> Environment:
+    """The versions that show the fault."""
+    releases, versions = target.runtime.releases, session.environment.versions
+    if not (releases and target.version):
+        return session.environment
+    others = {name: version for name, version in versions.items() if name not in target.runtime.packages}
+    return session.environment.but(versions={releases.wheel: target.version, **others})
 
 
 def keep_cured(session: Session, model: OnnxModel) -> str | None:
@@ -108,16 +115,13 @@ def _bug_report(environment: Environment, finding: Finding, output: str) -> str:
 
 def _whole(standard: Standard, paired: Paired, case: Case) -> tuple[dict[str, Array], tuple[list[str], list[str]]]:
     """The failing case in the file's own names and layouts, call by call."""
-    oracle, arrays = standard.oracle.in_unit(paired.unit), {}
-    links = [link for link in paired.outputs.links if link.source.name not in oracle.random]
+    expected, allowed = margins(standard, paired, case) if case in standard.oracle.reference else ({}, {})
+    links, arrays = [link for link in paired.outputs.links if link.source.name not in standard.oracle.random], {}
     for index, feeds in enumerate(case.calls):
         arrays.update({f"{index}:{name}": array for name, array in paired.feeds(feeds).items()})
-        for link in links if case in oracle.reference else ():
+        for link in links if expected else ():
             key = link.source.name + (f" (call {index + 1})" if index else "")
-            allowance, value = oracle.allowances(case, 2)[key], oracle.reference[case][key]
-            allowed = np.where(allowance.unjudged | allowance.unstable, np.inf, allowance.amount)
-            allowed = allowed.sum(-1) if value.dtype.kind == "c" else allowed
-            for prefix, array in (("", value), ("allowed:", allowed)):
+            for prefix, array in (("", expected[key]), ("allowed:", allowed[key])):
                 arrays[f"{prefix}{index}:{link.onnx.name}"] = link.forward(array)
     arrays.update({f"initial:state_{index}_in": state["initial"] for index, state in enumerate(paired.source.states)})
     order = {port.name: index for index, port in enumerate(paired.source.inputs + paired.source.outputs)}
@@ -149,8 +153,9 @@ def for_onnx(
         )
         write_npz(folder / "whole.npz", whole)
 
-    script = scripts.onnx_script(finding.message, target, (inputs, [output]), names, len(case.calls))
-    return _write(standard.session, finding, script, fill, target.env.python)
+    settings = paired.file.over(part.model).settings(target)
+    script = scripts.onnx_script(finding.message, target, (inputs, [output]), names, len(case.calls), settings)
+    return _write(standard.session, finding, script, fill, target)
 
 
 def for_calls(standard: Standard, paired: Paired, case: Case, finding: Finding, target: Target) -> str | None:
@@ -161,8 +166,8 @@ def for_calls(standard: Standard, paired: Paired, case: Case, finding: Finding, 
         paired.file.model.save(folder / "model.onnx")
         write_npz(folder / "whole.npz", whole)
 
-    script = scripts.onnx_script(finding.message, target, None, names, len(case.calls))
-    return _write(standard.session, finding, script, fill, target.env.python)
+    script = scripts.onnx_script(finding.message, target, None, names, len(case.calls), paired.file.settings(target))
+    return _write(standard.session, finding, script, fill, target)
 
 
 def for_source(source: Subject, finding: Finding, target: Target, part: Part, allowed: Array) -> str | None:
@@ -177,4 +182,4 @@ def for_source(source: Subject, finding: Finding, target: Target, part: Part, al
         write_npz(folder / "io.npz", {**feeds, output: part.expected, f"allowed:{output}": allowed})
 
     script = scripts.source_script(finding.message, target, list(feeds), output)
-    return _write(session, finding, script, fill, target.env.python or session.options.interpreter)
+    return _write(session, finding, script, fill, target)

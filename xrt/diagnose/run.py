@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import dataclasses
 import os
+import re
 import traceback
 from collections.abc import Iterable, Iterator, Sequence
 from typing import TypeVar
@@ -16,9 +17,10 @@ from xrt.core.errors import Stopped
 from xrt.core.findings import Notes, of_file, of_run
 from xrt.core.report import Culprit, Finding, Kind, Severity
 from xrt.core.wording import gist
-from xrt.diagnose.advice import advised, fresh_export_passes
+from xrt.diagnose.advice import advised, fresh_export_passes, way_out
 from xrt.diagnose.explain import Failure, Known, explain_mismatch
 from xrt.diagnose.refusals import explain_refusal
+from xrt.diagnose.releases import with_releases
 from xrt.judge import outcomes
 from xrt.judge.standard import Outcome
 from xrt.workers.runner import Interrupted, OutOfTime
@@ -39,7 +41,7 @@ def _failures(outcome: Outcome) -> list[Failure]:
     return found
 
 
-def _guarded(session: Session, steps: Iterable[T]) -> tuple[list[T], Notes]:
+def guarded(session: Session, steps: Iterable[T]) -> tuple[list[T], Notes]:
     """What `steps` give before they end, and why they ended early."""
     done = []
     try:
@@ -60,11 +62,24 @@ def _guarded(session: Session, steps: Iterable[T]) -> tuple[list[T], Notes]:
     return done, Notes(unchecked=[text], cut_short=True)
 
 
+def _same_refusal(one: Failure, other: Failure) -> bool:
+    """Two releases that stop with the same words, but for their numbers."""
+    stops = [failure.trial.stops.get(one.case) for failure in (one, other)]
+    words = {re.sub(r"\d+", "", gist(stop.message)) if stop else None for stop in stops}
+    return one.trial.label == other.trial.label and len(words) == 1
+
+
 def _explain(outcome: Outcome, failure: Failure, known: Known, stale: Finding | None) -> Iterator[Notes]:
     if failure.case in failure.trial.outputs:
         yield from explain_mismatch(outcome, failure, known, stale)
+    elif same := next((found for other, found in known.items() if found and _same_refusal(failure, other)), None):
+        yield Notes(same)
     else:
-        yield Notes([explain_refusal(outcome, failure.trial, failure.case, failure.plain)])
+        found = explain_refusal(outcome, failure.trial, failure.case, failure.plain)
+        if found.culprit == failure.trial.target.culprit:
+            tried, _ = guarded(outcome.session, map(way_out, [outcome], [found.but(targets=failure.plain.targets)]))
+            found = next(iter(tried), found)
+        yield Notes([found])
 
 
 def _merged(failures: Sequence[Failure], known: Known) -> list[Finding]:
@@ -73,7 +88,9 @@ def _merged(failures: Sequence[Failure], known: Known) -> list[Finding]:
     for failure in failures:
         kept = {key: getattr(failure.plain, key) for key in ("severity", "targets", "case", "effect")}
         for finding in known[failure] or [failure.plain]:
-            key = finding.code, finding.culprit, finding.nodes, repr(finding.evidence)
+            # Releases word one fault in many ways.
+            detail = failure.trial.label if failure.trial.target.versions and finding.nodes else repr(finding.evidence)
+            key = finding.code, finding.culprit, finding.nodes, detail
             # A fault that accounting located has a case of its own.
             own = {"case": finding.case} if "difference" in finding.evidence else {}
             new = finding.but(**kept | own), failure.trial.soft and failure.case in failure.trial.outputs
@@ -107,13 +124,13 @@ def diagnose(outcome: Outcome, weights: Sequence[Finding]) -> Notes:
     with session.clock.experimenting(session.options.diagnosis_time):
         # TensorFlow's own faults first: the export inherits those of its optimiser.
         for failure in sorted(failures, key=lambda f: (f.trial.paired is not None, f.trial.plugin is not None)):
-            found, stopped = _guarded(session, _explain(outcome, failure, known, stale))
+            found, stopped = guarded(session, _explain(outcome, failure, known, stale))
             known[failure], notes = sum(found, Notes()).findings, sum(found, notes) + stopped
         of_the_file = [*weights, *(failure.plain for failure in failures if failure.trial in outcome.file_trials)]
         if any(finding.severity is Severity.ERROR for finding in of_the_file):
-            tried, stopped = _guarded(session, map(fresh_export_passes, [outcome]))
+            tried, stopped = guarded(session, map(fresh_export_passes, [outcome]))
             fresh, notes = next(iter(tried), None), notes + stopped
-    findings = _with_weights(_merged(failures, known), weights)
+    findings = [with_releases(outcome, finding) for finding in _with_weights(_merged(failures, known), weights)]
     # What is known comes before what is not, and a wrong file before the runtimes that trip over it.
     findings.sort(key=lambda f: (f.culprit is Culprit.UNKNOWN, f.culprit is not Culprit.EXPORT))
     return dataclasses.replace(notes, findings=[advised(outcome, f, fresh) for f in findings])

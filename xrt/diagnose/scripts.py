@@ -15,6 +15,8 @@ WRONG, NO_RESULT = 10, (1, 3, -9, -15)
 _FRAME = Template('''\
 """Exits 1 while the fault stands, 0 once it is gone, and 3 if it cannot tell.$usage"""
 
+from __future__ import annotations
+
 import os
 import pathlib
 import subprocess
@@ -42,6 +44,8 @@ def wrong(name, got, io):
     if want.dtype.kind in "fc":
         with np.errstate(all="ignore"):
             right |= (np.abs(got - want) <= allowed) | (np.isnan(got) & np.isnan(want))
+    elif want.dtype.kind in "iu":  # a quantised value may be on the next level
+        right |= (allowed > 0) & (np.abs(got.astype(float) - want) <= allowed)
     if not right.all():
         print(ascii(name), "is", got[~right][:4], "and should be", want[~right][:4])
     return not right.all()
@@ -115,7 +119,8 @@ def run(path, feeds, outputs):
     if package and package.submodule_search_locations and not importlib.util.find_spec("xrt"):
         sys.modules[package.name] = importlib.util.module_from_spec(package)  # its __init__.py would import xrt
 $convert
-    request = types.SimpleNamespace(**$request, path=path, inputs=tuple(feeds), outputs=tuple(outputs))
+    ports = {"inputs": tuple(feeds), "outputs": tuple(outputs)}
+    request = types.SimpleNamespace(**$request, **ports, path=path, settings=SETTINGS)
     results = importlib.import_module($adapter).load(request).run(feeds)
     return [results[name] for name in outputs]
 """)
@@ -128,7 +133,7 @@ _CONVERT = Template("""
     importlib.import_module($converter).convert(source, path)""")
 
 
-def _run(target: Target) -> str:
+def run_function(target: Target) -> str:
     runtime, format = target.runtime, target.format
     if runtime.script:
         return runtime.script(target.mode, target.device or ("default" if target.env.plugins else None))
@@ -137,7 +142,9 @@ def _run(target: Target) -> str:
     return _BY_ADAPTER.substitute(
         package=repr(runtime.adapter.partition(".")[0]),
         convert=convert if format.converter else "",
-        request=repr({key: value for key, value in request.items() if key not in ("path", "inputs", "outputs")}),
+        request=repr(
+            {key: value for key, value in request.items() if key not in ("path", "inputs", "outputs", "settings")}
+        ),
         adapter=repr(runtime.adapter),
     )
 
@@ -151,12 +158,12 @@ def _script(message: str, target: Target, usage: str, constants: str, main: str)
         message=repr(message),
         variables=repr(variables),
         constants=constants,
-        body=_run(target) + main,
+        body=run_function(target) + main,
     )
 
 
-def onnx_script(message: str, target: Target, part: Names | None, whole: Names, calls: int) -> str:
-    constants = f"PART = {part!r}  # inputs and outputs\nWHOLE = {whole!r}\nCALLS = {calls}"
+def onnx_script(message: str, target: Target, part: Names | None, whole: Names, calls: int, settings: object) -> str:
+    constants = f"PART = {part!r}  # inputs and outputs\nWHOLE = {whole!r}\nCALLS = {calls}\nSETTINGS = {settings!r}"
     return _script(message, target, _ONNX_USAGE, constants, _ONNX_MAIN)
 
 

@@ -33,7 +33,7 @@ class Suspect:
         self.target = trial.effective_target
         # TF32 would make every product look wrong, and hide the real fault among them.
         self.tf32 = not (trial.target.device or trial.plugin)
-        self.taps = tap(subject, feeds, standard.oracle, engine)
+        self.taps = tap(subject, feeds, standard.oracle.in_unit(trial.target.traits.unit), engine)
         self.reducer = Reducer(self.taps, self._shows)
         self._crash: str | None = None
         self._depth: list[DepthPoint] = []

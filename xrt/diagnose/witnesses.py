@@ -40,8 +40,13 @@ def name_of(witness: Witness) -> str:
 
 
 def runtimes_beside(outcome: Outcome, *parties: Witness) -> list[Target]:
-    """One plain target of each other family that is a default, or that the user runs."""
-    known = [*targets.defaults(), *(trial.target for trial in outcome.file_trials)]
+    """One plain target of each other family that is a default, is installed as a witness, or that the user runs."""
+    present = [target for target in targets.everything() if target.runtime.witness]
+    known = [
+        *targets.defaults(),
+        *present,
+        *(trial.target for trial in outcome.file_trials if not trial.target.missing),
+    ]
     by_family = {target.family: target.plain() for target in reversed(known) if target.reads_onnx}
     return [target for family, target in sorted(by_family.items()) if all(not p or p.family != family for p in parties)]
 
@@ -121,6 +126,8 @@ class Hearing:
 
     def rule(self, suspect: Target, holder: Witness, sourced: bool) -> Ruling:
         """`suspect` differs from `holder`, which gives the source's values if there is a source."""
+        if holder and holder.family == suspect.family:
+            return self._between_releases(suspect, holder, sourced)
         first, second = self.ignored(suspect, holder), self.ignored(holder, suspect)
         if first and first.matters:
             why = f"it ignores {first.text}: deleting that makes {name_of(holder)} give {name_of(suspect)}'s values"
@@ -132,6 +139,18 @@ class Hearing:
         if sourced:
             return self._with_source(suspect, holder, first)
         return self._alone(suspect, holder, reacting=holder if first else suspect if second else None)
+
+    def _between_releases(self, suspect: Target, holder: Target, sourced: bool) -> Ruling:
+        """The installed release is never convicted by a vote, as witnesses may have copied the older one's fault."""
+        if sourced:
+            return Ruling(
+                suspect.culprit, "the installed release gives the source's values from the same file", suspect
+            )
+        backing, against = (self.giving(self.result(party), holder) for party in (holder, suspect))
+        if not backing or against:
+            return Ruling(Culprit.UNKNOWN)
+        why = f"{listed(['the installed release', *map(name_of, backing)])} agree on these nodes"
+        return Ruling(suspect.culprit, why, suspect)
 
     def _with_source(self, suspect: Target, holder: Witness, ignored: Ignored | None) -> Ruling:
         """A runtime that gives the source's values speaks for the file, unless another sides with the suspect."""
@@ -149,10 +168,17 @@ class Hearing:
         """A party that alone reacts to an attribute may be the only one to implement it, so no vote convicts it."""
         sides = {party: self.giving(self.result(party), suspect, holder) for party in (holder, suspect)}
         for right, wrong in ((holder, suspect), (suspect, holder)):
-            if wrong and wrong != reacting and sides[right] and not sides[wrong]:
+            if wrong and wrong != reacting and _outweigh(sides[right], sides[wrong]):
                 why = f"{listed(map(name_of, [right, *sides[right]]))} agree on these nodes, given the same operands"
                 return Ruling(wrong.culprit, why, wrong)
         return Ruling(Culprit.UNKNOWN, _sides((holder, *sides[holder]), (suspect, *sides[suspect]), "one result"))
+
+
+def _outweigh(backing: Sequence[Witness], against: Sequence[Witness]) -> bool:
+    """The optional runtimes share many faults, so one alone neither convicts nor, when outnumbered, acquits."""
+    optional = [[witness for witness in side if witness and witness.runtime.witness] for side in (backing, against)]
+    enough = len(backing) > min(len(optional[0]), 1)
+    return enough and len(against) == len(optional[1]) < len(backing)
 
 
 def _sides(first: Sequence[Witness], second: Sequence[Witness], what: str) -> str:

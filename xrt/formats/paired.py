@@ -77,7 +77,8 @@ def _states(source: Subject, file: OnnxFile, pairs: Mapping[str, str]) -> Iterat
         unused = [other for other in unused if other is not state]
         zeros = np.zeros([size or 1 for size in port.shape or ()], numpy_dtype(port.dtype))
         variable = state["input"].removesuffix(":0") if state else None
-        yield StateSummary(input=input_, output=output, variable=variable), state["initial"] if state else zeros
+        first = state["initial"] if state else zeros
+        yield StateSummary(input=input_, output=output, variable=variable, zero=not first.any()), first
 
 
 def converted_unit(source: Subject, file: OnnxFile) -> str | None:

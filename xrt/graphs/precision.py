@@ -4,6 +4,7 @@ from xrt.core.tensors import is_float
 from xrt.graphs.graph import Graph, Node
 
 _ONNX_TYPES = {1: "float32", 6: "int32", 7: "int64", 9: "bool", 10: "float16", 11: "float64", 16: "bfloat16"}
+_QUANTISED = ("Quantize", "Dequantize", "FakeQuant", "QLinear", "Integer", "QGemm", "QAttention", "NBits", "Bnb4")
 
 
 def cast_type(node: Node) -> str:
@@ -18,9 +19,17 @@ def narrowest_float(graph: Graph) -> str:
     return next((dtype for dtype in ("bfloat16", "float16") if dtype in seen), "float32")
 
 
+def is_quantiser(node: Node) -> bool:
+    return any(part in node.op for part in _QUANTISED)
+
+
+def is_quantised(graph: Graph) -> bool:
+    return any(map(is_quantiser, graph.walk()))
+
+
 def storage_unit(graph: Graph) -> str | None:
-    """int8, float16 or bfloat16, if the graph was converted to it as a whole."""
-    if any("Quantize" in node.op or node.op.startswith("QLinear") or "Integer" in node.op for node in graph.walk()):
+    """int8, which stands for any integer grid, float16 or bfloat16, if the graph was converted to it as a whole."""
+    if is_quantised(graph):
         return "int8"
     sizes: dict[str, int] = {}
     for constant in graph.constants.values():

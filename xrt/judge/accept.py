@@ -37,7 +37,7 @@ def _could_occur(rule: Mapping[str, Any], report: Report) -> bool:
         return tried.issuperset(rule["targets"])
     culprit = rule.get("culprit")
     able = {t.name for t in targets.known() if culprit in (t.family, Culprit.EXPORT if t.reads_onnx else t.family)}
-    return any(not able or re.split("[:@+]", target)[0] in able for target in tried)
+    return any(not able or re.split("[:@+=]", target)[0] in able for target in tried)
 
 
 def _accepted(finding: Finding, rules: Sequence[Mapping[str, Any]]) -> Finding:

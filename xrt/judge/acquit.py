@@ -13,8 +13,10 @@ from xrt.core.findings import of_run
 from xrt.core.report import Finding
 from xrt.core.tensors import Array, Tensors, dtype_name, is_float
 from xrt.formats.paired import Paired
+from xrt.graphs.precision import is_quantised
 from xrt.judge import noise
 from xrt.judge.compare import Deviation, deviation
+from xrt.judge.effect import effect
 from xrt.judge.noise import FIRST_PROBES, SECOND_PROBES
 from xrt.judge.oracle import Oracle, agree
 from xrt.judge.standard import Standard
@@ -130,7 +132,7 @@ def acquit(standard: Standard, trial: Trial, trials: Sequence[Trial]) -> Finding
         return None
     suspects = [other for other, found in trial.judgement.deviations.items() if not agree(found)]
     ordinary = [case, *(other for other in suspects if other is not case and not other.extreme)]
-    finding = _reduced_precision(standard, trial, suspects)
+    finding = _chosen_precision(standard, trial, suspects) or _reduced_precision(standard, trial, suspects)
     if not finding and all(_is_rounding(standard, trial, suspect, trials) for suspect in ordinary):
         finding = of_run.rounding(*_largest_error(trial))
     return finding and finding.but(culprit=trial.target.culprit, targets=(str(trial),), case=case.name)
@@ -139,14 +141,15 @@ def acquit(standard: Standard, trial: Trial, trials: Sequence[Trial]) -> Finding
 def _largest_error(trial: Trial) -> tuple[str, str, float | None, int]:
     pairs = [pair for each in trial.judgement.deviations.values() for pair in each.items() if not pair[1].agrees]
     key, found = max(pairs, key=lambda pair: pair[1].error or 0)
-    return str(trial), key, found.error, found.wrong
+    return trial.label, key, found.error, found.wrong
 
 
 def _is_rounding(standard: Standard, trial: Trial, case: Case, trials: Sequence[Trial]) -> bool:
     oracle = standard.oracle_for(trial)
     try:
         score = max(found.score for found in oracle.compare(case, trial.outputs[case], 2).values())
-        if score <= 1 or score > MAX_EXCUSABLE_SCORE or oracle.unit:
+        # A value that lands on the next level of a grid is off by far more than any float step.
+        if score <= 1 or (score > MAX_EXCUSABLE_SCORE and not is_quantised(trial.source.graph)) or oracle.unit:
             return score <= 1
         standard.session.progress(f"replaying each op of {trial}")
         return _file_is_right(standard, trial, case, trials) and every_op_is_right(oracle, trial, case)
@@ -154,6 +157,27 @@ def _is_rounding(standard: Standard, trial: Trial, case: Case, trials: Sequence[
         if stop.blameless:
             raise  # it might have been acquitted, so it must not be convicted
         return False
+
+
+def by_design(standard: Standard, trial: Trial) -> Finding | None:
+    """What it costs that a target which agrees in its own narrower type computes in that type."""
+    if not (unit := trial.target.traits.unit) or not trial.outputs:
+        return None
+    errors = [found.error or 0 for each in trial.judgement.deviations.values() for found in each.values()]
+    finding = of_run.narrow_by_design(trial.label, unit, max(errors, default=0), effect(standard, trial))
+    return finding.but(culprit=trial.target.culprit, targets=(str(trial),))
+
+
+def _chosen_precision(standard: Standard, trial: Trial, suspects: list[Case]) -> Finding | None:
+    """A type that the runtime chose is the cause if its plain mode agrees, and the error is of that type's size."""
+    oracle, unit = standard.oracle_for(trial), trial.setup.unit
+    for suspect in suspects if unit else ():
+        exact = trial.on(trial.target.plain()).rerun(suspect)
+        if not (
+            exact and oracle.agrees(suspect, exact) and oracle.in_unit(unit).agrees(suspect, trial.outputs[suspect])
+        ):
+            return None
+    return of_run.chosen_precision(*_largest_error(trial), unit).but(next=trial.setup.advice) if unit else None
 
 
 def _reduced_precision(standard: Standard, trial: Trial, suspects: list[Case]) -> Finding | None:

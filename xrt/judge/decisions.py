@@ -49,26 +49,26 @@ def _flipped(actual: Array, expected: Array) -> Array:
     return np.asarray(((got > 0.5) != (want > 0.5)) | lost)
 
 
-def _marks(actual: Tensors, expected: Tensors, deciding: Collection[str]) -> list[Array]:
+def marks(actual: Tensors, expected: Tensors, deciding: Collection[str]) -> list[Array]:
     """For one case, whether each decision flips. Beside labels or indices, a row is one decision over all outputs."""
     keys = [key for key in expected if output_of(key) in deciding and key in actual and expected[key].size]
-    marks = [
+    found = [
         _flipped(actual[key], expected[key])
         if np.shape(actual[key]) == expected[key].shape
         else np.ones(expected[key].shape[:1], bool)
         for key in keys
     ]
     if all(is_float(dtype_name(expected[key])) for key in keys):
-        return marks
+        return found
     rows: dict[tuple[str, int], Array] = {}
-    for key, mark in zip(keys, marks):
+    for key, mark in zip(keys, found):
         each = np.asarray(mark.reshape(len(mark) if mark.ndim else 1, -1).any(1))
         place = (key.removeprefix(output_of(key)), len(each))
         rows[place] = rows.get(place, each) | each
     return list(rows.values())
 
 
-def _kinds(cases: Iterable[Tensors], invariants: Collection[Invariant]) -> dict[str, bool | None]:
+def kinds(cases: Iterable[Tensors], invariants: Collection[Invariant]) -> dict[str, bool | None]:
     facts = [i for i in invariants if i.kind != "range" or (i.low, i.high) == (0, 1)]
     arrays: dict[str, list[Array]] = {}
     for outputs in cases:
@@ -79,8 +79,8 @@ def _kinds(cases: Iterable[Tensors], invariants: Collection[Invariant]) -> dict[
 
 def flips(pairs: Sequence[tuple[Tensors, Tensors]], invariants: Collection[Invariant]) -> Flips | None:
     """`pairs` holds a target's outputs and the reference's, for each case. None if no output is a decision."""
-    kinds = _kinds((expected for _, expected in pairs), invariants)
-    deciding = [name for name, assumed in kinds.items() if assumed is not None]
-    marks = [mark for actual, expected in pairs for mark in _marks(actual, expected, deciding)]
-    total = sum(mark.size for mark in marks)
-    return Flips(sum(int(mark.sum()) for mark in marks), total, any(kinds.values())) if total else None
+    assumed = kinds((expected for _, expected in pairs), invariants)
+    deciding = [name for name, each in assumed.items() if each is not None]
+    found = [mark for actual, expected in pairs for mark in marks(actual, expected, deciding)]
+    total = sum(mark.size for mark in found)
+    return Flips(sum(int(mark.sum()) for mark in found), total, any(assumed.values())) if total else None

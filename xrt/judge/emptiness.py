@@ -20,8 +20,8 @@ from xrt.judge.noise import Allowance
 from xrt.judge.signal import Signal
 from xrt.judge.standard import Outcome, Standard
 
-# A converted file passes only if its noise is well below what the outputs mean.
-MAX_CONVERTED_NOISE = 0.15
+# Beyond this share of an output's spread, not even a gross fault of a runtime would show.
+MAX_HALF_WIDTH = 0.15
 
 
 def _own_weights(graph: Graph, output: str, live: list[str]) -> bool:
@@ -52,7 +52,7 @@ def _signals(outcome: Outcome, cases: Sequence[Case]) -> dict[str, Signal]:
         found = [
             signal.measure(
                 [reference[case][key] for case in cases],
-                [_widest_used(outcome, case, key) for case in cases],
+                [_used(outcome, case, key) for case in cases],
                 [companion[key] for companion in standard.work.companions if key in companion],
                 _is_batched(standard, name),
             )
@@ -83,21 +83,22 @@ def _of_output(outcome: Outcome, name: str, found: Signal, cases: Sequence[Case]
 
 def _too_wide(outcome: Outcome, name: str, found: Signal, case: Case, live: bool, blocking: bool) -> Finding | None:
     """Where float32 is too coarse to tell, float64 can clear the export, or convict it."""
-    converted = outcome.unit is not None
-    if converted and live and _conversion_is_proved(outcome, found):
-        return None
-    if not converted and (result := _in_float64(outcome, name, case, found)):
+    if not outcome.unit and (result := _in_float64(outcome, name, case, found)):
         worst, allowance, exact = result
         if worst.agrees and float(np.sqrt(np.mean(allowance.amount**2))) <= signal.WIDE * found.spread:
             return None
         if exact and not worst.agrees and (finding := _conviction(outcome, name, case, worst, found.spread)):
             return finding
+    coarsest, account = outcome.standard.oracle.coarsest, outcome.account
+    # Half precision is this noisy by nature. What the samples cannot show, each node has shown alone.
+    accounted = account and account.complete and not (account.places or account.unexplained or account.cut_short)
+    if live and coarsest != "float32" and accounted and found.width <= MAX_HALF_WIDTH:
+        return of_model.half_precision_model(name, coarsest, found.width)
     if live:
-        finding = of_model.wide_allowance(name, found.width, found.spread, blocking, converted)
+        finding = of_model.wide_allowance(name, found.width, found.spread, blocking)
     else:
-        finding = of_model.faint_output(name, found.spread, blocking, converted)
-    coarsest = outcome.standard.oracle.coarsest
-    return of_model.in_half_precision(finding, coarsest) if coarsest != "float32" and not converted else finding
+        finding = of_model.faint_output(name, found.spread, blocking)
+    return of_model.in_half_precision(finding, coarsest) if coarsest != "float32" else finding
 
 
 def _in_float64(outcome: Outcome, name: str, case: Case, found: Signal) -> tuple[Deviation, Allowance, bool] | None:
@@ -122,18 +123,10 @@ def _conviction(outcome: Outcome, name: str, case: Case, worst: Deviation, sprea
     return of_file.wrong_in_float64(name, str(worst)).but(targets=tuple(map(str, trials)), case=case.name)
 
 
-def _conversion_is_proved(outcome: Outcome, found: Signal) -> bool:
-    """Outputs within a coarse unit's noise could hide a fault, so every weight must have been found intact too."""
-    report, constants = outcome.weights, outcome.source.graph.constants
-    if report is None or any(difference.kind != "scaled" for difference in report.differences):
-        return False
-    noise = found.width / outcome.standard.oracle.in_unit(outcome.unit).rule.second
-    return all(len(constants[name].shape) < 2 for name in report.unmatched) and noise <= MAX_CONVERTED_NOISE
-
-
-def _widest_used(outcome: Outcome, case: Case, key: str) -> Allowance:
-    used = [outcome.standard.oracle.in_unit(unit).used.get(case) for unit in dict.fromkeys([None, outcome.unit])]
-    return max((found[key] for found in used if found), key=lambda allowance: float(allowance.amount.sum()))
+def _used(outcome: Outcome, case: Case, key: str) -> Allowance:
+    """A converted file's own noise is a matter of its cost, so only the source's counts."""
+    oracle = outcome.standard.oracle
+    return (oracle.used.get(case) or oracle.allowances(case, 0))[key]
 
 
 def _is_batched(standard: Standard, output: str) -> bool:

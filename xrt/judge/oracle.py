@@ -15,7 +15,7 @@ from xrt.graphs.graph import IDENTITIES, Graph
 from xrt.graphs.precision import narrowest_float
 from xrt.judge import noise
 from xrt.judge.compare import Deviation, deviation
-from xrt.judge.noise import FIRST_PROBES, SECOND_PROBES, Allowance, Rule
+from xrt.judge.noise import FIRST_PROBES, SECOND_PROBES, Allowance
 from xrt.judge.suppression import excuse_ties
 from xrt.sources.subject import Subject
 from xrt.workers.stepping import Probe
@@ -26,8 +26,6 @@ Deviations = dict[str, Deviation]
 GROSS = 1e-3
 # In half precision one step is about that large, so a gross error is this many of them.
 GROSS_STEPS = 16
-# Quantisation noise is large, so its probes move by one unit and its limit is that of a normal tail.
-QUANTISED = Rule(steps=0, first=0, second=6, units=1)
 
 
 @dataclass
@@ -68,10 +66,8 @@ class Oracle:
         self, source: Subject, reference: Mapping[Case, Outputs], unit: str | None = None, random: Collection[str] = ()
     ) -> None:
         self.source, self.unit = source, unit
-        self.coarsest = unit if unit and unit != "int8" else narrowest_float(source.graph)
+        self.coarsest = unit or narrowest_float(source.graph)
         self.rule = noise.FULL_PRECISION if self.coarsest == "float32" else noise.HALF_PRECISION
-        if unit == "int8":
-            self.rule = QUANTISED
         self._unordered = unordered_outputs(source.graph)
         self.reference = {case: self._ordered(outputs) for case, outputs in reference.items()}
         # Outputs with no single right value, which are not compared.
@@ -87,6 +83,7 @@ class Oracle:
         self._in_units: dict[str | None, Oracle] = {unit: self}
 
     def in_unit(self, unit: str | None) -> Oracle:
+        unit = unit if unit and is_float(unit) else self.unit  # integer grids are judged by `judge/quantised/`
         if unit not in self._in_units:
             self._in_units[unit] = self._like(unit)
         return self._in_units[unit]
@@ -188,7 +185,7 @@ class Oracle:
         self, case: Case, probes: Sequence[Outputs], stage: int, limit: float | None = None
     ) -> dict[str, Allowance]:
         units, usual = (self.rule.units, self.rule.second) if stage == 2 else (1, self.rule.first)
-        dtype = self.coarsest if self.unit and self.unit != "int8" else None
+        dtype = self.unit
         tolerance = self.source.session.options.tolerance
         found = {}
         for key, array in self.reference[case].items():

@@ -5,7 +5,7 @@ from __future__ import annotations
 import dataclasses
 from collections.abc import Sequence
 
-from xrt.core import targets
+from xrt.core import spans, targets
 from xrt.core.cases import Case
 from xrt.core.errors import Stopped
 from xrt.core.findings import Notes, of_run
@@ -14,36 +14,34 @@ from xrt.core.wording import counted, gist
 from xrt.judge import acquit
 from xrt.judge.effect import effect
 from xrt.judge.oracle import Judgement, plainest_first
-from xrt.judge.standard import Standard
+from xrt.judge.standard import Outcome, Standard
 from xrt.judge.trials import Trial
 
 # What each way of not applying becomes, for a target that the user named.
 _WHEN_ASKED = {"unsupported": "absent", "empty": "absent", "uncompilable": "cannot-run", "absent": "absent"}
 
 
-def _proved_on_device(trial: Trial) -> tuple[Trial, Notes]:
-    """A device that left every op to the CPU, or that cannot take some cases, has not been checked on them."""
-    if not (trial.target.device and trial.outputs):
+def _proved(trial: Trial) -> tuple[Trial, Notes]:
+    """A device that left every op to the CPU, or a target that cannot take some cases, is not checked on them."""
+    if not trial.outputs:
         return trial, Notes()
     if trial.placement and not trial.placement.placed:
         reason = f"none of its {trial.placement.total} ops ran on the device, as all fell back to the CPU"
-        return dataclasses.replace(
-            trial, outputs={}, stops={next(iter(trial.outputs)): Stopped("absent", reason)}
-        ), Notes()
+        stops = {next(iter(trial.outputs)): Stopped("absent", reason)}
+        return dataclasses.replace(trial, outputs={}, stops=stops), Notes()
     stops = {case: stop for case, stop in trial.stops.items() if stop.status != "empty"}
-    unchecked = [f"{trial}: whether the device did the work, as its adapter does not say."] * (
-        not trial.placement and not stops
-    )
-    if count := len(trial.stops) - len(stops):
-        unchecked.append(
-            f"{trial} on {counted(count, 'case')} that gave it a tensor with no elements, which it cannot take."
-        )
+    unproved = bool(trial.target.device) and not trial.placement and not stops
+    unchecked = [f"{trial}: whether the device did the work, as its adapter does not say."] * unproved
+    if left := [stop for case, stop in trial.stops.items() if case not in stops]:
+        why = "that gave it a tensor with no elements, which it cannot take"
+        why = why if trial.target.device else f"in which {left[0].message}"
+        unchecked.append(f"{trial.label} on {counted(len(left), 'case')} {why}.")
     return dataclasses.replace(trial, stops=stops), Notes(unchecked=unchecked)
 
 
 def _sorted_out(trial: Trial) -> tuple[Trial | None, Notes]:
     """A target that xrt added and that does not apply is unchecked. One that the user named is never waved through."""
-    trial, notes = _proved_on_device(trial)
+    trial, notes = _proved(trial)
     killed = [of_run.killed(str(trial), gist(s.message)) for s in trial.stops.values() if s.status == "killed"]
     died = any(stop.blameless or stop.status == "crashed" for stop in trial.stops.values())
     notes += Notes([finding.but(targets=(str(trial),)) for finding in killed], cut_short=died)
@@ -73,14 +71,23 @@ def judge_trials(standard: Standard, trials: Sequence[Trial]) -> tuple[list[Tria
         judgements.update(zip(own, oracle.judge([trial.outputs for trial in own])))
     judged = [dataclasses.replace(trial, judgement=judgements[trial]) for trial in trials]
     results = [_weighed(standard, trial, judged) for trial in judged]
-    return [trial for trial, _ in results], Notes([note for _, note in results if note])
+    return [trial for trial, _ in results], Notes(_folded([note for _, note in results if note]))
+
+
+def _folded(findings: Sequence[Finding]) -> list[Finding]:
+    """One finding for the releases of which the same is said."""
+    same: dict[object, Finding] = {}
+    for finding in findings:
+        first = same.setdefault(key := (finding.code, spans.split(finding.targets[0])[0]), finding)
+        same[key] = first.but(targets=tuple(dict.fromkeys(first.targets + finding.targets)))
+    return list(same.values())
 
 
 def _weighed(standard: Standard, trial: Trial, trials: Sequence[Trial]) -> tuple[Trial, Finding | None]:
     """A difference is rounding, or shows only on extreme cases, or is a fault."""
     failed = plainest_first(trial.judgement.failed)
     if not failed:
-        return trial, None
+        return trial, acquit.by_design(standard, trial)
     if note := acquit.acquit(standard, trial, trials):
         trial = dataclasses.replace(trial, excused=True)
         return trial, note.but(effect=effect(standard, trial))
@@ -93,7 +100,7 @@ def mismatch_finding(standard: Standard, trial: Trial, case: Case) -> Finding:
     key, found = trial.worst(case)
     actual, expected = trial.outputs[case][key], standard.oracle.reference[case][key]
     of_type = found.misfit is not None and getattr(actual, "dtype", None) != expected.dtype
-    return of_run.wrong_output(str(trial), key, str(found), of_type).but(
+    return of_run.wrong_output(trial.label, key, str(found), of_type).but(
         severity=Severity.WARNING if trial.soft else Severity.ERROR,
         targets=(str(trial),),
         case=case.name,
@@ -104,7 +111,21 @@ def mismatch_finding(standard: Standard, trial: Trial, case: Case) -> Finding:
 def stop_finding(trial: Trial, case: Case) -> Finding:
     stop = trial.stops[case]
     finding = of_run.refuses_model(
-        str(trial), stop.status == "crashed", gist(stop.message), case.name if trial.outputs else None
+        trial.label, stop.status == "crashed", gist(stop.message), case.name if trial.outputs else None
     )
     severity = Severity.WARNING if case.extreme and trial.outputs else Severity.ERROR
     return finding.but(severity=severity, targets=(str(trial),), case=case.name)
+
+
+def replanning(outcome: Outcome) -> Notes:
+    """Planning costs a hundred times a small decoder's step."""
+    reference, carry = outcome.standard.work.reference, outcome.source.carry
+    growing = [
+        i for o, i in carry.items() if any(out[o].shape != case.feeds[i].shape for case, out in reference.items())
+    ]
+    trials = [trial for trial in outcome.file_trials if trial.setup.fixed_shapes and growing]
+    return Notes(
+        _folded(
+            [of_run.planned_each_call(t.label, growing[0], t.target.culprit).but(targets=(str(t),)) for t in trials]
+        )
+    )

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 
@@ -12,10 +12,10 @@ from xrt.core.cases import Case, output_of, require_port
 from xrt.core.findings import Notes, of_model
 from xrt.core.report import Culprit, Finding, Kind, Severity
 from xrt.core.tensors import Array, Tensors, dtype_name, is_float, real
+from xrt.graphs.precision import is_quantised
 from xrt.judge import invariants, properties
 from xrt.judge.compare import deviation
 from xrt.judge.invariants import Invariant, Violation
-from xrt.judge.oracle import Outputs
 from xrt.judge.standard import Outcome, Standard
 from xrt.judge.trials import Trial
 from xrt.sources.subject import Subject
@@ -34,11 +34,12 @@ def expectations(source: Subject) -> list[Invariant]:
     ]
 
 
-def breaches(
-    outcome: Outcome, invariant: Invariant, results: Mapping[Case, Outputs]
-) -> Iterator[tuple[Case, Violation]]:
+def breaches(outcome: Outcome, invariant: Invariant, trial: Trial | None) -> Iterator[tuple[Case, Violation]]:
     oracle, reference = outcome.standard.oracle, outcome.standard.work.reference
-    for case, outputs in results.items():
+    if trial and trial.paired and is_quantised(trial.subject.graph) and not invariant.expected:
+        return  # a quantised softmax is off by its step
+    oracle = oracle.in_unit(trial.unit or trial.setup.unit) if trial else oracle
+    for case, outputs in (trial.outputs if trial else reference).items():
         for key, array in outputs.items():
             if output_of(key) != invariant.output or (case.extreme and invariant.expected):
                 continue
@@ -47,9 +48,7 @@ def breaches(
                 allowance = oracle.allowances(case, 2)[key]
                 if invariant.output in oracle.random or deviation(array, reference[case][key], allowance).agrees:
                     continue
-            if found := invariants.violation(
-                invariant, array, reference[case][key], oracle.in_unit(outcome.unit).coarsest
-            ):
+            if found := invariants.violation(invariant, array, reference[case][key], oracle.coarsest):
                 yield case, found
 
 
@@ -60,14 +59,11 @@ def _culprit(trials: Sequence[Trial], diagnosis: Sequence[Finding]) -> Culprit:
 
 
 def _breakers(outcome: Outcome, invariant: Invariant) -> dict[Trial, list[tuple[Case, Violation]]]:
-    # A quantised softmax is off by its step.
-    lenient = outcome.unit == "int8" and not invariant.expected
-    trials = [trial for trial in outcome.trials if not lenient or trial.failing_case or not trial.paired]
-    return {trial: cases for trial in trials if (cases := list(breaches(outcome, invariant, trial.outputs)))}
+    return {trial: cases for trial in outcome.trials if (cases := list(breaches(outcome, invariant, trial)))}
 
 
 def _broken(outcome: Outcome, invariant: Invariant, diagnosis: Sequence[Finding]) -> Finding | None:
-    own = list(breaches(outcome, invariant, outcome.standard.work.reference)) if invariant.expected else []
+    own = list(breaches(outcome, invariant, None)) if invariant.expected else []
     broken = _breakers(outcome, invariant)
     if not (shown := own or [item for cases in broken.values() for item in cases]):
         return None
@@ -115,7 +111,7 @@ def check_properties(outcome: Outcome, diagnosis: Sequence[Finding]) -> Notes:
         return notes
     for twin in properties.of_source(standard.work.twins, standard.work.reference):
         # A scale taken from the whole batch ties every element to every other.
-        if outcome.unit != "int8" or twin.claim == REPEATS:
+        if not (outcome.paired and is_quantised(outcome.paired.file.graph)) or twin.claim == REPEATS:
             notes += _of_twin(standard, twin, trials, diagnosis)
     return notes + Notes(properties=[SIZES] * all(map(_took_other_sizes, trials)))
 

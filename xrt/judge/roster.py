@@ -31,7 +31,7 @@ def _source_devices(source: Subject, *plugins: Plugin) -> list[str]:
 
 def _accelerators(source: Subject, every: bool) -> tuple[list[Target], Notes]:
     nvidia = has_nvidia_gpu()
-    runtimes = dict.fromkeys(target.name for target in (targets.known() if every else targets.defaults()))
+    runtimes = dict.fromkeys(target.name for target in (targets.everything() if every else targets.defaults()))
     plain = [targets.parse_target(name) for name in runtimes]
     found = [
         Target.of(target.runtime, device=device)

@@ -8,7 +8,7 @@ import numpy as np
 
 from xrt.core.cases import output_of
 from xrt.core.errors import Stopped
-from xrt.core.report import Comparison, Placement, Run, Status
+from xrt.core.report import Comparison, Cost, Placement, Run, Status
 from xrt.core.tensors import STRING, Array, dtype_name, is_float, real
 from xrt.core.wording import gist
 from xrt.judge.compare import cosine
@@ -35,6 +35,20 @@ def run_record(outcome: Outcome, trial: Trial) -> Run:
         notice=trial.setup.notice,
         placement=Placement(**vars(trial.placement)) if trial.placement else None,
         outputs=tuple(_comparison(outcome, trial, name) for name in names),
+        scanned=trial.target.scanned,
+        file=trial.file,
+        delay=trial.setup.delay,
+        cost=_cost(outcome, trial),
+    )
+
+
+def _cost(outcome: Outcome, trial: Trial) -> Cost | None:
+    if not (trial.timing and trial.paired and trial.outputs):
+        return None
+    file = trial.paired.file
+    size = (outcome.session.staging / trial.file).stat().st_size if trial.file else file.size
+    return Cost(
+        bytes=size, case=next(iter(trial.outputs)).name, alone=outcome.session.options.cost, **vars(trial.timing)
     )
 
 
@@ -66,7 +80,7 @@ def _statistics(outcome: Outcome, trial: Trial, output: str) -> dict[str, object
         if isinstance(outputs[output], np.ndarray) and dtype_name(outputs[output]) != STRING and not case.extreme
     ]
     ranges = [i for i in outcome.standard.invariants if i.output == output and i.kind == "range"]
-    outside = [sum(violation.rows for _, violation in breaches(outcome, i, trial.outputs)) for i in ranges]
+    outside = [sum(violation.rows for _, violation in breaches(outcome, i, trial)) for i in ranges]
     arrays = [array for outputs in trial.outputs.values() for key, array in outputs.items() if output_of(key) == output]
     rows = sum(len(array) if np.ndim(array) else 1 for array in arrays)
     return {**_extremes(pairs), **_likeness(pairs), "rows": rows, "rows_outside": max(outside, default=None)}

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 
 from xrt.cases.casebook import Casework
 from xrt.core.cases import Case
+from xrt.core.report import Quantisation
 from xrt.core.tensors import Array
 from xrt.formats.onnx.exporting import Export
 from xrt.formats.paired import Paired
@@ -56,7 +57,7 @@ class Standard:
         return dataclasses.replace(self, oracle=Oracle(self.source, self.work.reference, random=random))
 
     def oracle_for(self, trial: Trial) -> Oracle:
-        return self.oracle.in_unit(trial.paired.unit if trial.paired else None)
+        return self.oracle.in_unit(trial.unit)
 
 
 @dataclass(frozen=True)
@@ -69,6 +70,7 @@ class Outcome:
     trials: Sequence[Trial] = ()
     weights: WeightReport | None = None
     account: Account | None = None
+    quantisation: Quantisation | None = None
 
     @property
     def source(self) -> Subject:

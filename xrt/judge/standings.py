@@ -38,11 +38,10 @@ def _is_proved(outcome: Outcome, invariant: Invariant, ranges: Mapping[str, Inte
 def standings(outcome: Outcome) -> list[InvariantSummary]:
     standard, found = outcome.standard, []
     ranges = onnx_ranges(standard, outcome.paired) if outcome.paired and standard.invariants else {}
-    runs = [trial.outputs for trial in outcome.trials]
     for invariant in standard.invariants:
         exceptions = _exceptions(outcome, invariant)
-        own = [standard.work.reference] if invariant.expected else []
-        if any(next(breaches(outcome, invariant, run), None) for run in [*runs, *own]):
+        own = [None] if invariant.expected else []
+        if any(next(breaches(outcome, invariant, run), None) for run in [*outcome.trials, *own]):
             standing = "violated"
         else:
             standing = "proved" if not exceptions and _is_proved(outcome, invariant, ranges) else "tested"

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import dataclasses
+import os
 import threading
 import time
 from collections import defaultdict
@@ -13,7 +14,7 @@ from dataclasses import dataclass, field
 
 from xrt.core.cases import Case
 from xrt.core.errors import Stopped, WorkerBug
-from xrt.core.extension import Placed, Setup
+from xrt.core.extension import Placed, Setup, Timing
 from xrt.core.installation import Plugin
 from xrt.core.targets import Target
 from xrt.core.tensors import Array
@@ -22,10 +23,14 @@ from xrt.judge.compare import Deviation
 from xrt.judge.oracle import Judgement, plainest_first
 from xrt.sources.subject import AS_IS, Subject, Tweak
 from xrt.workers.adapters import Loaded
+from xrt.workers.launch import Worker
 from xrt.workers.runner import Runner
 
 # A runtime that dies twice will die again, and each restart costs a load.
 MAX_CRASHES = 2
+TIMED_SECONDS = 1.0
+# The default targets all run at once, however few cores there are.
+MIN_WORKERS = 3
 REFUSALS = ("cannot-run", "crashed")
 
 
@@ -51,11 +56,24 @@ class Trial:
     # It differs only on extreme cases, which is a warning.
     soft: bool = False
     seconds: float = 0.0
+    timing: Timing | None = None
+    # The name in the run folder of the file that its mode made.
+    file: str | None = None
 
     def __str__(self) -> str:
         if self.plugin is None or self.target.device:
             return str(self.target)
         return f"{'export' if self.paired else self.target}+{self.plugin.library}"
+
+    @property
+    def label(self) -> str:
+        """Its name without a version, for a sentence that may hold for several."""
+        return self.target.label if self.target.versions else str(self)
+
+    @property
+    def unit(self) -> str | None:
+        """The coarser type that it is judged in."""
+        return self.target.traits.unit or (self.paired.unit if self.paired else None)
 
     @property
     def plugin(self) -> Plugin | None:
@@ -102,6 +120,8 @@ class Trial:
 
     def run(self, cases: Sequence[Case], tweak: Tweak = AS_IS) -> Trial:
         cases = [case for case in cases if not self.paired or self.paired.accepts(case)] or cases[:1]
+        if self.target.missing:
+            return dataclasses.replace(self, stops={cases[0]: Stopped("absent", self.target.missing)})
         self.source.session.progress(f"running {self}")
         with self.subject.runner(self.target, tweak) as runner:
             began = time.monotonic()
@@ -110,7 +130,32 @@ class Trial:
             if not outputs or any(stop.status != "empty" for stop in stops.values()):
                 return done
             placement = runner.ask(Loaded.placement) if self.target.device else None
-            return dataclasses.replace(done, setup=runner.ask(Loaded.setup), placement=placement)
+            done = dataclasses.replace(done, setup=runner.ask(Loaded.setup), placement=placement)
+            return done._kept(runner)._timed(runner, 0) if self.paired else done
+
+    def _kept(self, runner: Runner) -> Trial:
+        """One that is planned for each shape keeps the file for the first case's."""
+        suffix, staging = self.target.traits.file, self.source.session.staging
+        if not suffix or self.target.scanned or not self.paired or self.paired.file.path.parent != staging:
+            return self
+        name = "-".join(filter(None, ["model", self.target.version])) + suffix
+        if self.setup.fixed_shapes:
+            self.run_case(runner, next(iter(self.outputs)))
+        runner.ask(Loaded.keep, str(staging / name))
+        return dataclasses.replace(self, file=name)
+
+    def _timed(self, runner: Runner, seconds: float) -> Trial:
+        return dataclasses.replace(
+            self, timing=runner.ask(Loaded.timing, self.feeds(next(iter(self.outputs))), seconds)
+        )
+
+    def timed_alone(self) -> Trial:
+        """Loaded anew, as the warm one may have shared the machine."""
+        if not self.timing:
+            return self
+        with self.subject.runner(self.target) as runner:
+            runner.close()
+            return self._timed(runner, TIMED_SECONDS)
 
     def _run_each(
         self, runner: Runner, cases: Sequence[Case]
@@ -150,6 +195,13 @@ def loading_meanwhile(file: Subject, targets: Sequence[Target]) -> Iterator[None
     thread.join()
 
 
+def _in_turn(worker: Worker, trials: Sequence[Trial], cases: Sequence[Case]) -> dict[Trial, Trial]:
+    done = {trial: trial.run(cases) for trial in trials}
+    if trials[0].target.scanned:  # dozens of releases must not all hold the model
+        worker.stop()
+    return done
+
+
 def run_trials(
     trials: Sequence[Trial], cases: Sequence[Case], meanwhile: Callable[[Sequence[Trial]], None] = lambda _: None
 ) -> list[Trial]:
@@ -157,9 +209,9 @@ def run_trials(
     by_worker, done = defaultdict(list), {}
     for trial in trials:
         by_worker[trial.subject.runner(trial.target).worker].append(trial)
-    with ThreadPoolExecutor(len(by_worker) or 1) as pool:
+    with ThreadPoolExecutor(max(MIN_WORKERS, os.cpu_count() or 1)) as pool:
         try:
-            running = [pool.submit(lambda own: {t: t.run(cases) for t in own}, own) for own in by_worker.values()]
+            running = [pool.submit(_in_turn, worker, own, cases) for worker, own in by_worker.items()]
             for future in as_completed(running):
                 done.update(future.result())
                 if not all(other.done() for other in running):

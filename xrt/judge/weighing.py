@@ -6,6 +6,7 @@ from collections.abc import Sequence
 
 from xrt.core.findings import of_file
 from xrt.core.report import Finding
+from xrt.core.tensors import is_float
 from xrt.formats.paired import Paired
 from xrt.graphs.layers import outline
 from xrt.judge import weights
@@ -13,11 +14,11 @@ from xrt.judge.weights import Difference, WeightReport
 from xrt.sources.subject import OnnxFile, Subject
 
 
-def compare_weights(source: Subject, file: OnnxFile, unit: str | None) -> WeightReport:
+def compare_weights(source: Subject, file: OnnxFile) -> WeightReport:
     source.session.progress("comparing weights")
     ours = source.weights(weights.comparable(source.graph))
-    theirs = weights.stored_weights(file.graph, file.weights(list(file.graph.constants)))
-    return weights.compare(source.graph, ours, file.graph, theirs, unit)
+    floats = [name for name, c in file.graph.constants.items() if is_float(c.dtype) and c.size >= weights.MIN_SIZE]
+    return weights.compare(source.graph, ours, file.graph, file.weights(floats))
 
 
 def _is_matrix(source: Subject, name: str) -> bool:

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from xrt.core.tensors import Array, Tensors, float_format, is_float, numpy_dtype
+from xrt.core.tensors import Array, Tensors, is_float, numpy_dtype
 from xrt.graphs.graph import REARRANGEMENTS, Graph, Node, names
 
 # Fewer elements than this match by chance, and any fault in them shows in the outputs.
@@ -16,8 +16,6 @@ _SAMPLE, _RUN = 512, 9
 # Folding a scale into a weight rounds two or three times.
 _FOLD_ERROR = 2.0**-20
 _RELATED = 0.9
-_QUANTISED_OPERANDS = {"DequantizeLinear": (0,), "MatMulInteger": (1,), "ConvInteger": (1,)}
-_QUANTISED_OPERANDS |= {"QLinearMatMul": (3,), "QLinearConv": (3,)}
 _ELEMENTWISE = names("Add AddV2 Sub Mul Div RealDiv Min Max Minimum Maximum Where Select SelectV2")
 _GATED = ("LSTM", "GRU", "RNN")
 _KERNEL_LAYOUTS = {"Conv2D": (3, 2, 0, 1), "Conv3D": (4, 3, 0, 1, 2)}
@@ -71,47 +69,6 @@ def is_grid(graph: Graph, name: str) -> bool:
     """Anchors and edges have two axes, as trained matrices do. But converters fold them into their neighbours."""
     readers = _readers(graph, name)
     return bool(readers) and all(node.op in _ELEMENTWISE for node in readers)
-
-
-def stored_weights(graph: Graph, constants: Tensors) -> dict[str, Array]:
-    """A file's float weights, with quantised ones turned back into the floats that they stand for."""
-    found = {name: array for name, array in constants.items() if is_float(graph.constants[name].dtype)}
-    for node in graph.walk():
-        for slot in _QUANTISED_OPERANDS.get(node.op, ()):
-            name = node.inputs[slot]
-            if name in constants and name not in found:
-                found[name] = _dequantised(node, slot, constants)
-    for name, array in constants.items():  # a table that is looked up first and scaled after
-        if name not in found and array.dtype.itemsize == 1 and array.ndim > 1:
-            found[name] = array.astype(np.float32)
-    return {name: array for name, array in found.items() if array.size >= MIN_SIZE}
-
-
-def _dequantised(node: Node, slot: int, constants: Tensors) -> Array:
-    """Only the zero point is needed, as a scale is fitted anyway."""
-    weight = constants[node.inputs[slot]].astype(np.float32)
-    position = slot + 2
-    zero = constants.get(node.inputs[position]) if position < len(node.inputs) else None
-    return weight - zero.item() if zero is not None and zero.size == 1 else weight
-
-
-def _within_a_step(ours: Array, theirs: Array, unit: str) -> bool:
-    """Whether `theirs` is `ours`, under some per-channel scale and offset, rounded to `unit` and no more."""
-    for axis in range(ours.ndim) if ours.ndim > 1 else [None]:
-        a, b = (
-            w.reshape(1, -1) if axis is None else np.moveaxis(w, axis, 0).reshape(w.shape[axis], -1)
-            for w in (ours, theirs)
-        )
-        a, b = a - a.mean(1, keepdims=True), b - b.mean(1, keepdims=True)
-        with np.errstate(all="ignore"):
-            scale = np.nan_to_num((a * b).sum(1, keepdims=True) / (a * a).sum(1, keepdims=True))
-        whole = bool((theirs == np.rint(theirs)).all())
-        step = 1.0 if whole else np.abs(theirs).max() * (2 / 255 if unit == "int8" else float_format(unit)[0])
-        # A channel that was wiped fits any weight at scale zero.
-        alive = (scale.ravel() != 0) | (np.abs(a).max(1) <= np.abs(ours).max() / 127)
-        if (np.abs(a * scale - b) <= 1.25 * step).all() and alive.all():
-            return True
-    return False
 
 
 def _fingerprint(weight: Array) -> tuple[int, int]:
@@ -284,16 +241,12 @@ class _Sides:
         turned = any(np.array_equal(layout.reshape(held.shape), held) for layout in layouts(self.ours[name]))
         return Difference(name, stored, "transposed", "transposed", expected) if turned else None
 
-    def difference(self, name: str, stored: str, layout: Array, likeness: float, unit: str | None) -> Difference | None:
+    def difference(self, name: str, stored: str, layout: Array, likeness: float) -> Difference | None:
         expected, held = self.expected(name, stored), self.theirs[stored]
         layout = expected if likeness < 0.5 and expected is not None else layout
         gated = any(node.op in _GATED for node in _readers(self.file, stored))
         if not (found := _classify(name, stored, layout, held, likeness, gated)):
             return None
-        if unit and _within_a_step(layout.astype(np.float32), held.reshape(layout.shape).astype(np.float32), unit):
-            return None
-        if unit and likeness > _RELATED and self.ours[name].ndim > 1:
-            return Difference(name, stored, "altered", f"changed by more than {unit} rounding")
         if found.kind == "scaled" and expected is not None and not np.array_equal(expected.ravel(), layout.ravel()):
             if (turned := _turned_back(expected, held)) is not None:
                 return Difference(name, stored, "transposed", "transposed", turned)
@@ -316,12 +269,12 @@ def _pair_equals(sides: _Sides, report: WeightReport) -> dict[str, Array]:
     return free
 
 
-def _pair_nearest(sides: _Sides, free: dict[str, Array], report: WeightReport, unit: str | None) -> None:
+def _pair_nearest(sides: _Sides, free: dict[str, Array], report: WeightReport) -> None:
     matches = [(*match, name) for name in report.unmatched for match in _nearest(sides.ours[name], free)]
     for likeness, stored, layout, name in sorted(matches, key=lambda match: -match[0]):
         if stored not in free or name not in report.unmatched:
             continue
-        difference = sides.difference(name, stored, layout, likeness, unit)
+        difference = sides.difference(name, stored, layout, likeness)
         # A bias absorbs whatever is folded into it, so an unlike vector is no evidence.
         if difference and difference.kind == "different" and likeness <= _RELATED and sides.ours[name].ndim < 2:
             continue
@@ -331,10 +284,9 @@ def _pair_nearest(sides: _Sides, free: dict[str, Array], report: WeightReport, u
         report.differences += [difference] if difference else []
 
 
-def compare(source: Graph, ours: Tensors, file: Graph, theirs: Tensors, unit: str | None = None) -> WeightReport:
-    """`unit` is the type that the whole file was converted to, whose rounding is then no fault."""
+def compare(source: Graph, ours: Tensors, file: Graph, theirs: Tensors) -> WeightReport:
     sides, report = _Sides(source, ours, file, theirs), WeightReport()
-    _pair_nearest(sides, _pair_equals(sides, report), report, unit)
+    _pair_nearest(sides, _pair_equals(sides, report), report)
     matrices = [name for name, weight in ours.items() if weight.ndim >= 2 and not is_grid(source, name)]
     report.stale = 2 * sum(d.kind == "different" and d.source in matrices for d in report.differences) > len(matrices)
     return report

@@ -24,8 +24,11 @@ def key(form: Form, options: Options, run: bool, surroundings: str) -> str | Non
     """None when the result also depends on what cannot be hashed: code, unknown files or another environment."""
     in_memory = any(isinstance(argument, Mapping) for argument in options.inputs)
     # An added runtime's code may be edited in place, with no new version.
-    added = any(not target.runtime.default for target in Roster.of(options.on, form.kind == "onnx").targets)
-    if options.no_cache or options.trust or options.python or in_memory or added or reads.reads_more(form):
+    targets = Roster.of(options.on, form.kind == "onnx").targets
+    added = any(not target.runtime.adapter.startswith("xrt.") for target in targets)
+    # A range gains releases, and a timing is of now.
+    passing = options.cost or options.versions_from or any(t.versions and not t.is_one_release for t in targets)
+    if options.no_cache or options.trust or options.python or in_memory or added or passing or reads.reads_more(form):
         return None
     try:
         # The paths count, because the report and its messages name them.

@@ -17,6 +17,7 @@ from xrt.storage.folder import RunFolder, copies_of
 
 def of_options(options: Options) -> list[Path]:
     files = [split_argument(each)[1] for each in options.inputs if not isinstance(each, Mapping)]
+    files += [Path(path) for path in (options.versions_from, options.labels) if path]
     return files + (reads.with_data(Path(options.onnx)) if options.onnx else [])
 
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 import traceback
+from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -52,8 +53,11 @@ class Job:
         )
 
     def run(self, workers: Workers, progress: Progress) -> Report:
+        return self.survive(lambda: self.attempt(workers, progress))
+
+    def survive(self, work: Callable[[], Report]) -> Report:
         try:
-            return self.attempt(workers, progress)
+            return work()
         except UsageError as error:
             return self.unchecked(ExitCode.USAGE, str(error))
         except Exception:  # xrt's bug, which is reported with its traceback once the other models are done

@@ -14,6 +14,7 @@ from xrt.core.targets import Roster
 from xrt.judge import accept
 from xrt.project import cache, files, surroundings
 from xrt.readers.files import input_paths
+from xrt.readers.locks import versions_in
 from xrt.sources import forms
 from xrt.sources.forms import Form
 from xrt.sources.workers import tensorflow_worker
@@ -64,9 +65,15 @@ def _require_given(form: Form, options: Options, run: bool) -> None:
     input_paths(options.inputs)
     if options.onnx:
         forms.require_file(Path(options.onnx), "--onnx")
+    if options.labels:
+        forms.require_file(Path(options.labels), "--labels")
+    if options.versions_from:
+        versions_in(Path(options.versions_from))
     if options.interpreter and not (os.path.isfile(options.interpreter) and os.access(options.interpreter, os.X_OK)):
         raise UsageError(f"--python {options.python} is no program.", "Give the interpreter, such as .venv/bin/python.")
     if form.kind == "onnx" and not run:
         raise UsageError(f"{form.path} is ONNX already.", "Use `xrt check` to validate and run it.")
+    if form.kind == "onnx" and options.float32:
+        raise UsageError(f"--float32 is for a Keras model, and {form.path} is ONNX.", "Drop --float32.")
     if form.kind == "onnx" and options.stock:
         raise UsageError(f"--stock asks for an export, and {form.path} is ONNX already.", "Drop --stock.")

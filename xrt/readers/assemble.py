@@ -95,6 +95,7 @@ def cases(bundle: Bundle, wanted: Wanted, fixed: Tensors) -> list[Case]:
             name,
             (_filled(part, fixed, wanted),),
             given=True,
+            origin=origin,
             stored={key: array[index] for key, array in stored.items()},
             stored_slack={key: array[index] for key, array in slack.items()},
         )

@@ -6,7 +6,7 @@ import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
-from xrt.core.report import Comparison, DepthPoint, InvariantSummary
+from xrt.core.report import Comparison, DepthPoint, InvariantSummary, LayerLoss
 
 # Beyond this many layers their names would overlap, so only the ends and the faulty ones are named.
 MAX_NAMED_LAYERS = 36
@@ -48,6 +48,11 @@ def depth_chart(points: Sequence[DepthPoint]) -> DepthChart:
         ],
         height(1),
     )
+
+
+def largest_losses(layers: Sequence[LayerLoss]) -> list[LayerLoss]:
+    largest = sorted(layers, key=lambda layer: -layer.share)[:MAX_NAMED_LAYERS]
+    return [layer for layer in layers if layer in largest]
 
 
 @dataclass(frozen=True)

@@ -44,6 +44,8 @@ def _facts(checkup: Checkup) -> Iterator[tuple[str, str]]:
     yield "imports", ", ".join(each.name for each in checkup.libraries if each.status == "ok") or "none"
     yield "devices", ", ".join(checkup.devices) or "unknown without TensorFlow"
     yield "providers", _providers(checkup)
+    if kept := checkup.environments:
+        yield "releases", f"{', '.join(kept)}; `xrt doctor --clear` deletes them"
     plugins = [_plugin(plugin) for plugin in checkup.plugins]
     flags = [f"{flag.name}={flag.value}: {flag.effect}" for flag in checkup.flags]
     for label, texts in (("plugins", plugins), ("flags", flags)):

@@ -2,19 +2,23 @@
 
 from __future__ import annotations
 
+import itertools
 import os
 import shlex
 import subprocess
 import sys
 import textwrap
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 
+from rich.filesize import decimal
 from rich.text import Text
 
+from xrt.core import spans
 from xrt.core.cases import output_of, shape_text
 from xrt.core.report import Comparison, Finding, Kind, ModelSummary, Report, Run, Severity, Status, Verdict
 from xrt.core.wording import listed, number, printable
+from xrt.render import quantised
 
 _COLOURS = {Verdict.PASS: "green", Verdict.FAIL: "red", Verdict.INCONCLUSIVE: "yellow", None: "red"}
 SEVERITY_STYLES = {Severity.ERROR: "red", Severity.WARNING: "yellow", Severity.NOTE: "dim"}
@@ -34,12 +38,9 @@ def _field(label: str, text: str, width: int, style: str = "dim") -> Text:
 
 def _table(rows: Sequence[Sequence[str]], styles: Sequence[str]) -> Iterator[Text]:
     rows = [[printable(cell) for cell in row] for row in rows]
-    sizes = [max(len(row[i]) for row in rows if len(row) > max(i, 2) or i == 0) for i in range(max(map(len, rows)))]
+    sizes = [max(len(row[i]) for row in rows if len(row) > i) for i in range(max(map(len, rows)))]
     for row, style in zip(rows, styles):
-        cells = [
-            cell.ljust(size) if i == 0 or len(row) == 2 else cell.rjust(size)
-            for i, (cell, size) in enumerate(zip(row, sizes))
-        ]
+        cells = [cell.ljust(size) if i == 0 else cell.rjust(size) for i, (cell, size) in enumerate(zip(row, sizes))]
         yield Text("  " + "    ".join(cells).rstrip(), style)
 
 
@@ -57,6 +58,19 @@ def _cells(each: Comparison, bounded: bool) -> list[str]:
     return [*values, _error_cell(each)] + ([f"{each.rows_outside or 0} of {each.rows}"] if bounded else [])
 
 
+def _by_span(found: Mapping[str, Comparison], runs: Sequence[Run]) -> dict[str, Comparison]:
+    """Neighbouring releases that fare alike share a row, which shows the worst of them."""
+
+    def fate(target: str) -> object:
+        return (spans.split(target)[0], found[target].agrees) if target in found and target in scanned else target
+
+    every, scanned, rows = [run.target for run in runs], {run.target for run in runs if run.scanned}, {}
+    for _, group in itertools.groupby(every, fate):
+        if names := [target for target in group if target in found]:
+            rows[spans.folded(names, runs)[0]] = max(map(found.__getitem__, names), key=lambda c: c.error or 0)
+    return rows
+
+
 def _output_table(model: ModelSummary, output: str, runs: Sequence[Run]) -> Iterator[Text]:
     found = {run.target: next((c for c in run.outputs if output_of(c.output) == output), None) for run in runs}
     shown = {target: comparison for target, comparison in found.items() if comparison}
@@ -64,6 +78,7 @@ def _output_table(model: ModelSummary, output: str, runs: Sequence[Run]) -> Iter
     shape = next(port.shape for port in model.outputs if port.name == output)
     rows = [[f"{output} {shape_text(shape)}", "worst value", "reference", "error / allowed"]]
     rows[0] += [f"outside {bounds.text.removeprefix('in ')}"] if bounds else []
+    shown = _by_span(shown, runs)
     rows += [[target, *_cells(each, bounded=bounds is not None)] for target, each in shown.items()]
     yield from _table(rows, ["bold"] + ["" if each.agrees else "red" for each in shown.values()])
 
@@ -74,20 +89,24 @@ def _tables(model: ModelSummary, runs: Sequence[Run], width: int) -> Iterator[Te
         return any(not c.agrees for c in found), max((c.error or 0) / (c.allowed or 1) for c in found)
 
     outputs = sorted(dict.fromkeys(output_of(c.output) for run in runs for c in run.outputs), key=badness, reverse=True)
+    if model.quantisation and (
+        model.quantisation.losses or any(c.error and c.allowed is None for r in runs for c in r.outputs)
+    ):
+        outputs = []
+        yield Text()
+        yield from _table(*quantised.table(model.quantisation, runs))
     for output in outputs[:MAX_OUTPUTS]:
         yield Text()
         yield from _output_table(model, output, runs)
     if rest := outputs[MAX_OUTPUTS:]:
         state = "some differ" if any(badness(name)[0] for name in rest) else "all agree"
         yield wrapped("  ", f"and {listed(rest, 4)}: {state}", width)
-    for run in runs:
-        if run.status is not Status.OK:
-            yield wrapped(
-                "  ",
-                f"{run.target}: {run.status}"
-                + (f" ({run.detail})" if run.status in (Status.ABSENT, Status.TIMEOUT) else ""),
-                width,
-            )
+    stopped: dict[str, list[str]] = {}
+    for run in (run for run in runs if run.status is not Status.OK):
+        detail = f" ({run.detail})" if run.status in (Status.ABSENT, Status.TIMEOUT) else ""
+        stopped.setdefault(f"{run.status}{detail}", []).append(run.target)
+    for text, names in stopped.items():
+        yield from (wrapped("  ", f"{name}: {text}", width) for name in spans.folded(names, runs))
 
 
 def repro_command(finding: Finding, folder: str | None) -> str | None:
@@ -142,6 +161,7 @@ def _of_cases(model: ModelSummary) -> Iterator[tuple[str, str]]:
     if domains := [f"{port.name} {shape_text(port.shape)}: {port.domain}" for port in model.inputs if port.domain]:
         more = f"; and {len(domains) - MAX_INPUTS} more" if domains[MAX_INPUTS:] else ""
         yield "inputs", "; ".join(domains[:MAX_INPUTS]) + more
+    yield from quantised.facts(model.quantisation) if model.quantisation else ()
     if model.accounted:
         yield "accounted", model.accounted.text
     if model.verdict is not Verdict.FAIL:
@@ -154,21 +174,39 @@ def _of_cases(model: ModelSummary) -> Iterator[tuple[str, str]]:
             yield "holds", "; ".join([*held[:3], *model.properties])
 
 
+def cost_text(run: Run) -> str:
+    assert run.cost
+    load, call = (
+        f"{1000 * s:.3g} ms" if s < 1 else f"{s:.3g} s" for s in (run.cost.load_seconds, run.cost.call_seconds)
+    )
+    unit = "a pulse" if run.delay is not None else "a call"
+    return f"{decimal(run.cost.bytes)}, loads in {load}, {call} {unit} on case {run.cost.case}"
+
+
 def _of_run(run: Run) -> Iterator[tuple[str, str]]:
     if run.placement:
         elsewhere = f"; on the CPU: {listed(run.placement.elsewhere, 5)}" if run.placement.elsewhere else ""
         yield "device", f"{run.target} ran {run.placement.placed} of {run.placement.total} ops{elsewhere}"
+    if run.cost and run.cost.alone:
+        yield "cost", f"{run.target}: {cost_text(run)}"
+    if run.file:
+        yield "form", f"{run.target} ran {run.file}, which is beside the export"
     if run.notice:
         yield "set-up", run.notice
     if skipped := sum(comparison.unjudged for comparison in run.outputs):
-        yield "ties", f"{skipped:,} values that rounding alone can change were not judged in {run.target}"
+        yield (
+            "ties",
+            f"{skipped:,} values that rounding alone can change were not judged in {spans.split(run.target)[0]}",
+        )
 
 
 def _facts(report: Report, model: ModelSummary) -> Iterator[tuple[str, str]]:
     yield from _of_cases(model)
-    yield from (fact for run in report.runs for fact in _of_run(run))
+    yield from dict.fromkeys(fact for run in report.runs for fact in _of_run(run))
     if model.state:
         yield "state", "; ".join(f"feed {state.output} to {state.input} on the next call" for state in model.state)
+    if saved := [state.input for state in model.state if not state.zero]:
+        yield "", f"the first value of {listed(saved)} is not zero: it is the saved one, which is in io.npz"
     if report.mendings:
         yield "mended", f"{listed(report.mendings)}: your own tf2onnx command would give a different file (see --stock)"
     if report.unchecked:

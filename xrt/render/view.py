@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from xrt.core.cases import output_of
 from xrt.core.report import Comparison, Finding, ModelSummary, Report, Run, Status, Verdict
 from xrt.core.wording import listed, number
+from xrt.render import quantised as quantised
 from xrt.render import terminal
 
 
@@ -83,6 +84,8 @@ def values(found: Comparison) -> tuple[str, str]:
 
 
 def error_text(found: Comparison) -> str:
+    if found.error and found.allowed is None:  # in a quantised file, which has no allowance
+        return f"{found.error:.2g}"
     if found.error is None or found.allowed is None:
         return "equal" if found.agrees else "differs"
     return f"{found.error:.2g} / {found.allowed:.2g}"

@@ -20,6 +20,7 @@ from xrt.core.extension import LoadRequest
 from xrt.core.targets import Target
 from xrt.core.tensors import Array, Tensors
 from xrt.core.wording import gist
+from xrt.formats import streams
 from xrt.formats.onnx.cut import cut
 from xrt.formats.onnx.model import OnnxModel
 from xrt.formats.onnx.steps import OnnxSteps
@@ -52,6 +53,7 @@ class Tweak:
 
 
 AS_IS = Tweak()
+WITHOUT_CUDNN = "give xrt the .keras file, or build the layer with use_cudnn=False and save it again"
 
 
 class Subject(ABC):
@@ -99,6 +101,14 @@ class Subject(ABC):
     def remedy(self, rejection: str) -> str | None:
         """What might make it run, if this rejection is no matter of inputs."""
         return None
+
+    @property
+    def front(self) -> Subject | None:
+        """The part that --from has cut off. Its outputs are this one's inputs at the cut."""
+        return None
+
+    def tables_cut_off(self) -> dict[str, list[Array]]:
+        return {}
 
     def run_part(
         self, target: Target, feeds: Tensors, fetches: Sequence[str], examples: Tensors, tweak: Tweak = AS_IS
@@ -171,10 +181,26 @@ class TfModel(Subject):
             raise UsageError(f"{self.form.path} cannot be loaded: {gist(stop.message)}.", hint) from stop
 
     @functools.cached_property
+    def front(self) -> TfModel | None:
+        starts = self.session.options.from_
+        return (
+            TfModel(self.session.with_options(from_=(), to=starts, shape={}, state={}), self.form) if starts else None
+        )
+
+    @functools.cached_property
+    def uncut(self) -> TfModel:
+        return TfModel(self.session.with_options(from_=(), to=(), shape={}, state={}), self.form)
+
+    def tables_cut_off(self) -> dict[str, list[Array]]:
+        return self.session.request(self.worker, call(describe.tables, self.front.spec)) if self.front else {}
+
+    @functools.cached_property
     def onednn(self) -> bool | None:
         return self.session.request(self.worker, call(start.about))["onednn"]
 
     def remedy(self, rejection: str) -> str | None:
+        if "CudnnRNN" in rejection:
+            return WITHOUT_CUDNN
         if ("CPU" in rejection or "NHWC" in rejection) and self.onednn is False:
             return "set TF_ENABLE_ONEDNN_OPTS=1, which gives TensorFlow more CPU kernels"
         return None
@@ -210,8 +236,8 @@ class TfModel(Subject):
 class OnnxFile(Subject):
     """`path` is the file as it will ship, when there is one; taps and cuts are made from the light `model`."""
 
-    def __init__(self, session: Session, model: OnnxModel, path: Path | None = None) -> None:
-        self.session, self.model, self._path = session, model, path
+    def __init__(self, session: Session, model: OnnxModel, path: Path | None = None, data: Sequence[str] = ()) -> None:
+        self.session, self.model, self._path, self._data = session, model, path, data
         self.graph, self.inputs, self.outputs = model.graph, model.inputs, model.outputs
 
     @functools.cached_property
@@ -223,15 +249,21 @@ class OnnxFile(Subject):
     def path(self) -> Path:
         return self._path or self.model.path
 
+    @functools.cached_property
+    def size(self) -> int:
+        return sum(file.stat().st_size for file in [self.path, *(self.path.parent / name for name in self._data)])
+
     def over(self, model: OnnxModel) -> OnnxFile:
         """An edit or a cut of it."""
         return OnnxFile(self.session, model)
 
+    def settings(self, target: Target, part: bool = False) -> dict[str, Any]:
+        return streams.settings(self.graph, self.inputs, self.session.options, part) if target.traits.streams else {}
+
     def runner(self, target: Target, tweak: Tweak = AS_IS, part: bool = False) -> Runner:
         inputs, outputs = (tuple(port.name for port in ports) for ports in (self.inputs, self.outputs))
-        request = LoadRequest(
-            str(self.path), target.mode, target.device, inputs, outputs, part, tweak.tf32, tweak.settings
-        )
+        settings = {**self.settings(target, part), **tweak.settings}
+        request = LoadRequest(str(self.path), target.mode, target.device, inputs, outputs, part, tweak.tf32, settings)
         worker = self.session.workers.of(target, tweak.tf32)
         opener = call(Loaded, target.runtime.adapter, target.format, request, self.model.containers)
         return self.session.runner(worker, opener)

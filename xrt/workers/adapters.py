@@ -4,7 +4,9 @@ from __future__ import annotations
 
 import importlib
 import os
+import statistics
 import tempfile
+import time
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from types import ModuleType
@@ -14,8 +16,11 @@ import numpy as np
 
 from xrt.core.containers import Container, packed
 from xrt.core.errors import Stopped
-from xrt.core.extension import About, Format, LoadRequest, Placed, Setup
+from xrt.core.extension import About, Format, LoadRequest, Placed, Setup, Timing
 from xrt.core.tensors import STRING, Array, Tensors, as_strings, dtype_name
+
+# Enough for a median.
+_MOST_TIMED_RUNS = 200
 
 
 def _import(name: str) -> ModuleType:
@@ -40,6 +45,10 @@ def _array(value: Any) -> Any:
     return as_strings(array) if array.dtype.kind in "SU" or dtype_name(array) == STRING else array
 
 
+def _shapes(feeds: Tensors) -> object:
+    return tuple(sorted((name, getattr(value, "shape", ())) for name, value in feeds.items()))
+
+
 class Loaded:
     """An adapter's session. Each method but `run` is optional there."""
 
@@ -53,7 +62,11 @@ class Loaded:
             path = os.path.join(self._folder.name, "model" + format.suffix)
             _import(format.converter).convert(request.path, path)
             request = replace(request, path=path)
+        began = time.perf_counter()
         self._request, self._session = request, module.load(request)
+        self._load_seconds, self._prepared = time.perf_counter() - began, False
+        # How long each call took, and its own work if it says, by the shapes of its inputs.
+        self._seconds: dict[object, list[tuple[float, float]]] = {}
 
     def _optional(self, name: str, default: Any, *args: Any) -> Any:
         return getattr(self._session, name)(*args) if hasattr(self._session, name) else default
@@ -64,7 +77,11 @@ class Loaded:
         return packed(own, self._containers)
 
     def run(self, feeds: Tensors, fetches: list[str]) -> dict[str, Array]:
-        results = self._session.run(self._own(feeds))
+        self.prepare()
+        own, began = self._own(feeds), time.perf_counter()
+        results = self._session.run(own)
+        taken = time.perf_counter() - began
+        self._seconds.setdefault(_shapes(feeds), []).append((taken, self._optional("seconds", None) or taken))
         if not isinstance(results, Mapping):
             raise Stopped("absent", f"its adapter's run() gives a {type(results).__name__}, not arrays by output name")
         if missing := [name for name in fetches if name not in results]:
@@ -93,7 +110,25 @@ class Loaded:
 
     def prepare(self) -> None:
         """Do now, while nothing waits for it, what the first run would have to."""
-        self._optional("prepare", None)
+        if not self._prepared:
+            began, self._prepared = time.perf_counter(), True
+            self._optional("prepare", None)
+            self._load_seconds += time.perf_counter() - began
+
+    def timing(self, feeds: Tensors, seconds: float) -> Timing:
+        """Of the calls with these shapes so far, or of new ones for some `seconds`. A first call may plan too."""
+        times, end = self._seconds.setdefault(_shapes(feeds), []), time.perf_counter() + seconds
+        while not times or (
+            seconds and len(times) < _MOST_TIMED_RUNS and (len(times) < 4 or time.perf_counter() < end)
+        ):
+            self.reset()
+            self.run(feeds, [])
+        whole, own = map(statistics.median, zip(*(times[1:] or times)))
+        return Timing(self._load_seconds + max(times[0][0] - whole, 0), own, len(times[1:] or times))
+
+    def keep(self, path: str) -> None:
+        """Copy the file that its mode made."""
+        self._optional("keep", None, path)
 
     def setup(self) -> Setup:
         return self._optional("setup", Setup())

@@ -28,7 +28,7 @@ APPROXIMATED = names("Sigmoid Tanh Erf Erfc Softplus Elu Selu Celu LogSoftmax Lo
 # One op that stands for many roundings of values as large as its largest result.
 COMPOSITE = names("LSTM GRU RNN Loop Scan If Graph BlockLSTM BlockLSTMV2 LSTMBlockCell GRUBlockCell DFT STFT")
 COMPOSITE |= names("Betainc Igamma Igammac Cholesky MatrixInverse MatrixSolve MatrixDeterminant Svd Qr Det")
-COMPOSITE |= names("LayerNormalization InstanceNormalization GroupNormalization")
+COMPOSITE |= names("LayerNormalization InstanceNormalization GroupNormalization Mfcc")
 COMPOSITE_STEPS = 4
 SUMS = names("""
     Sum Mean Prod AvgPool AvgPool3D EuclideanNorm ReduceSum ReduceMean ReduceSumSquare ReduceL1 ReduceL2 ReduceProd
@@ -37,7 +37,6 @@ SUMS = names("""
 RUNNING_SUMS = names("Cumsum CumSum Cumprod")
 PRODUCTS = names("MatMul BatchMatMul BatchMatMulV2 BatchMatMulV3 Gemm Einsum")
 CONVOLUTIONS = names("Conv2D Conv3D DepthwiseConv2dNative Conv ConvTranspose Conv2DBackpropInput Conv3DBackpropInputV2")
-QUANTISED = PRODUCTS | CONVOLUTIONS | APPROXIMATED
 INTERPOLATIONS = names("ResizeBilinear ResizeBicubic ResizeArea ScaleAndTranslate CropAndResize Resize")
 # Their integer results may honestly differ where the operand ties.
 RANKINGS = names("ArgMax ArgMin TopK TopKV2")
@@ -73,13 +72,12 @@ def product_depth(op: str, operands: Sequence[Array], result: Array) -> float:
 class Jitter:
     """One probe's moves. Probes 2k and 2k + 1 move in opposite directions, so a near tie always flips in one.
 
-    `unit` measures in a coarser type than the model's own: float16 (which is also TF32's step), bfloat16 or int8.
+    `unit` measures in a coarser type than the model's own: float16, which is also TF32's step, or bfloat16.
     """
 
     def __init__(self, seed: int, units: float, every_op: bool, unit: str | None = None) -> None:
         self.every_op, self.unit = every_op, unit
-        self._quantised = unit == "int8"
-        self._epsilon = float_format(unit)[0] if unit and not self._quantised else 0.0
+        self._epsilon = float_format(unit)[0] if unit else 0.0
         self._rng = np.random.default_rng(seed // 2 if every_op else seed)
         signs = self._rng.integers(0, 2, _POOL_SIZE, dtype=np.int8) * 2 - 1
         sizes = self._rng.uniform(0.5, 1.5, _POOL_SIZE) if every_op else 1.0
@@ -88,9 +86,7 @@ class Jitter:
 
     def value(self, array: Array) -> Array:
         """A weight or an input, moved by its own float step. Whole numbers stay put."""
-        if not is_float(dtype_name(array)):
-            return array
-        return self._quantise(array) if self._quantised and array.ndim > 1 else self._move(array)
+        return self._move(array) if is_float(dtype_name(array)) else array
 
     def tie(self, op: str, array: Array) -> Array:
         """The operand of a ranking, moved so that equal elements come apart."""
@@ -112,8 +108,6 @@ class Jitter:
         if not is_float(dtype):
             return array
         epsilon = max(float_format(dtype)[0], self._epsilon)
-        if self._quantised and op in QUANTISED:
-            return self._quantise(array)
         if op in APPROXIMATED:
             return self._move(array, absolute=epsilon, keep_whole=False)
         # Without stored statistics, a fused batch norm computes its own, as Keras 2's layer norm has it do.
@@ -139,10 +133,6 @@ class Jitter:
         if op in PRODUCTS or op in CONVOLUTIONS:
             return self._move(array, steps=max(1.0, math.sqrt(product_depth(op, operands, array)) / 8))
         return self._move(array)
-
-    def _quantise(self, array: Array) -> Array:
-        """Rounding to 255 levels errs by a step over root 12, and a tensor is rounded going in and coming out."""
-        return self._move(array, absolute=2 * _largest(array) / 255 / math.sqrt(6), keep_whole=False)
 
     def _draw(self, shape: tuple[int, ...]) -> Array:
         return np.resize(np.roll(self._pool[:_POOL_SIZE], int(self._rng.integers(_POOL_SIZE))), shape)

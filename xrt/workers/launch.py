@@ -223,7 +223,8 @@ class Workers:
         env, devices = target.env, target.runtime.devices
         if target.device and devices and not tf32:
             env = dataclasses.replace(env, variables=(*env.variables, *devices.tf32_variables.items()))
-        return self.get(target.family + "-device" * bool(target.device), env)
+        release = f"-{target.version}" if target.version else ""
+        return self.get(target.family + release + "-device" * bool(target.device), env)
 
     def move_logs(self, destination: Path) -> None:
         """Hand what the libraries printed since the last call to a run folder."""

@@ -66,6 +66,7 @@ class Checkup(Record):
     plugins: tuple[PluginState, ...] = ()
     flags: tuple[Flag, ...] = ()
     problems: tuple[Problem, ...] = ()
+    environments: tuple[str, ...] = Field(default=(), description="The releases that are kept in the cache folder.")
 
     @property
     def faults(self) -> list[Problem]:

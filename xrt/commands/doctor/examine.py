@@ -18,7 +18,7 @@ from xrt.core.wording import gist, listed
 from xrt.sources.tensorflow import start
 from xrt.sources.tensorflow.start import About
 from xrt.sources.workers import installed_in, tensorflow_worker
-from xrt.workers import adapters
+from xrt.workers import adapters, environments
 from xrt.workers.launch import Worker, Workers
 from xrt.workers.requests import call
 
@@ -32,7 +32,11 @@ _NEEDED_FOR = {
 
 
 def _onnx_runtimes() -> list[Runtime]:
-    return [runtime for runtime in registry.runtimes() if runtime.format != SOURCE]
+    return [
+        runtime
+        for runtime in registry.runtimes()
+        if runtime.format != SOURCE and (not runtime.witness or registry.is_present(runtime))
+    ]
 
 
 def _interpreter(path: str, installed: Installed) -> Interpreter:
@@ -70,6 +74,7 @@ def examine(workers: Workers, python: str | None = None, progress: Callable[[str
         providers=tuple(providers),
         plugins=tuple(states),
         flags=tuple(_flags(environment.flags_set(), about, providers)),
+        environments=tuple(environments.listing()),
         problems=tuple(sorted(problems, key=lambda problem: list(Severity).index(problem.severity))),
     )
 

@@ -22,6 +22,7 @@ from xrt.storage.folder import ENTRIES
 
 # The options that decide how the recorded cases are judged.
 OPTIONS = ("on", "shape", "map", "state", "only_inputs", "strict", "atol", "rtol", "seed", "accepted")
+LATER_OPTIONS = ("pulse", "pulse_axis", "max_drop")
 
 
 def _graph(graph: Graph) -> dict[str, Any]:
@@ -52,7 +53,7 @@ def _allowances(outcome: Outcome, numbers: Mapping[Case, int]) -> list[dict[str,
     """Those that took probes. The first is a few float steps, which a replay works out for itself."""
     return [
         {"unit": unit, "case": numbers[case], "stage": stage, "outputs": {k: _allowance(a) for k, a in found.items()}}
-        for unit in dict.fromkeys([None, outcome.unit])
+        for unit in dict.fromkeys([None, *(outcome.standard.oracle_for(trial).unit for trial in outcome.trials)])
         for (case, stage), found in outcome.standard.oracle.in_unit(unit).measurements().items()
         if case in numbers and not outcome.session.options.tolerance
     ]
@@ -87,7 +88,11 @@ def _explains_the_file(outcome: Outcome, finding: Finding) -> bool:
     """Whether it says why the file gives wrong values, which only a check can find out."""
     on_file = any(str(trial) in finding.targets for trial in outcome.file_trials)
     wrong = finding.kind in (Kind.MISMATCH, Kind.STATE, Kind.WEIGHTS) and finding.severity is Severity.ERROR
-    return on_file and wrong and finding.culprit in (Culprit.EXPORT, Culprit.TENSORFLOW)
+    return (
+        (on_file or (outcome.quantisation is not None and not finding.targets))
+        and wrong
+        and finding.culprit in (Culprit.EXPORT, Culprit.TENSORFLOW)
+    )
 
 
 def _plain(findings: Iterable[Finding]) -> list[dict[str, Any]]:
@@ -135,6 +140,11 @@ def write(outcome: Outcome, findings: Sequence[Finding]) -> None:
     twins = [twin for twin in work.twins if twin.base in numbers and twin.variant in numbers]
     document = {
         "options": {name: dict(value) if isinstance(value, Mapping) else value for name, value in options.items()},
+        # Beside the options, of which the first release takes no others.
+        "later_options": {name: getattr(session.options, name) for name in LATER_OPTIONS},
+        "labels": work.labels,
+        "tables": outcome.source.tables_cut_off(),
+        "pinned": [str(trial) for trial in outcome.file_trials] if session.options.versions_from else [],
         "environment": session.environment.model_dump(mode="json"),
         "source": _source(outcome.source),
         "file": _file(outcome, findings),

@@ -62,6 +62,11 @@ class Recording:
     allowances: Allowances
     random: set[str]
     findings: list[Finding]
+    labels: Array | None
+    # The keys and values of the lookup tables that a cut left out.
+    tables: dict[str, list[Array]]
+    # The targets that --versions-from gave, as that file does not travel.
+    pinned: list[str]
 
 
 def _restore(kind: type[T], plain: Mapping[str, Any]) -> T:
@@ -94,7 +99,7 @@ def _recording(plain: Mapping[str, Any]) -> Recording:
         allowances.setdefault(entry["unit"], {})[cases[entry["case"]], entry["stage"]] = found
     constants = {name: Constant(dtype, tuple(shape)) for name, (dtype, shape) in source["constants"].items()}
     return Recording(
-        options=plain["options"],
+        options={**plain["options"], **plain.get("later_options", {})},
         environment=Environment.model_validate(plain["environment"]),
         inputs=tuple(_restore(Port, port) for port in source["inputs"]),
         outputs=tuple(_restore(Port, port) for port in source["outputs"]),
@@ -113,6 +118,9 @@ def _recording(plain: Mapping[str, Any]) -> Recording:
         allowances=allowances,
         random=set(plain["random"]),
         findings=[Finding.model_validate(finding) for finding in plain["findings"]],
+        labels=plain.get("labels"),
+        tables=plain.get("tables", {}),
+        pinned=plain.get("pinned", []),
     )
 
 

@@ -9,7 +9,8 @@ from pathlib import Path
 from typing import Any
 
 from xrt.cases.casebook import Casework
-from xrt.commands import steps, summary
+from xrt.commands import releases, steps, summary
+from xrt.commands.quantised import run as quantised
 from xrt.commands.replay import blame, changes, files
 from xrt.commands.replay.oracle import Gauge, RecordedOracle
 from xrt.commands.replay.recording import Recording, read
@@ -27,6 +28,7 @@ from xrt.formats.onnx.exporting import NAME as EXPORT
 from xrt.formats.onnx.exporting import Export
 from xrt.formats.paired import Paired, converted_unit
 from xrt.judge import accept, weighing
+from xrt.judge.quantised.simulation import Simulation
 from xrt.judge.standard import Outcome, Standard
 from xrt.judge.weights import WeightReport
 from xrt.sources import forms, reads
@@ -40,8 +42,8 @@ def replay_run(folder: StrPath, workers: Workers, progress: Progress = lambda _:
     """The keywords are fields of `Options`, and override the recorded ones. Raises `UsageError` for misuse."""
     run = Path(folder)
     recording = read(run)
-    options = _options(recording, given)
-    path, name = _file_to_run(run, recording, options), _model_name(run)
+    options = recorded_options(recording, given)
+    path, name = _file_to_run(run, recording, options), model_name(run)
     copies = copies_of(path, reads.external_data(path))
 
     def work(session: Session) -> Report:
@@ -65,22 +67,30 @@ def _replay(
     source = RecordedSource(session if recorded else _for_another(session, recording, export.file, given), recording)
     paired = _pair(source, export, recording, same=recorded is not None)
     original = files.Original(run, recording, session)
-    standard = _standard(source, recording, original, paired, same=recorded is not None)
+    standard = standard_of(source, recording, original, paired, same=recorded is not None)
     steps.write_first_case(standard)
     yield Result(Outcome(standard, export, paired), notes)
     if paired is None:
         return
-    trials, ran = steps.run_targets(standard, paired, Roster.of(session.options.on, source_is_onnx=True))
-    outcome = Outcome(standard, export, paired, trials, recorded.weights if recorded else _weights(source, paired))
-    notes += Notes([*interface.findings(paired, session.options.shape), *recording.findings]) + ran
-    notes = steps.explain(outcome, notes)
-    notes = dataclasses.replace(notes, findings=blame.with_hindsight(notes.findings, trials, recorded))
+    roster = releases.resolved(session, Roster.of(session.options.on, source_is_onnx=True))
+    notes += Notes([*interface.findings(paired, session.options.shape), *recording.findings])
+    outcome, simulation = Outcome(standard, export, paired), Simulation.of(paired)
+    if simulation and quantised.is_comparable(outcome, simulation):
+        notes += Notes(recorded.diagnosis if recorded else ())
+        counterpart = (lambda: source.proved) if paired.unit and not recorded else None
+        outcome, notes = quantised.assess(outcome, simulation, roster, notes, counterpart, ())
+    else:
+        trials, ran = steps.run_targets(standard, paired, roster)
+        outcome = Outcome(standard, export, paired, trials, recorded.weights if recorded else _weights(source, paired))
+        notes = steps.explain(outcome, notes + ran)
+        notes = dataclasses.replace(notes, findings=blame.with_hindsight(notes.findings, trials, recorded))
     yield Result(outcome, notes + _doubts(outcome))
 
 
-def _options(recording: Recording, given: dict[str, Any]) -> Options:
+def recorded_options(recording: Recording, given: dict[str, Any]) -> Options:
     recorded = dict(recording.options)
     recorded["on"] = [text for text in recorded["on"] if text == "all" or parse_target(text).reads_onnx]
+    recorded["on"] = recorded["on"] if "versions_from" in given else recording.pinned or recorded["on"]
     if "atol" in given or "rtol" in given:
         recorded |= {"atol": None, "rtol": None}
     options = Options(**{**recorded, **given})
@@ -100,7 +110,7 @@ def _file_to_run(run: Path, recording: Recording, options: Options) -> Path:
     return run / EXPORT
 
 
-def _model_name(run: Path) -> str:
+def model_name(run: Path) -> str:
     """The report is for people, and a replay does not depend on it."""
     try:
         name = json.loads((run / "report.json").read_bytes())["models"][0]["name"]
@@ -113,7 +123,7 @@ def _model_name(run: Path) -> str:
 def replay_folder(run: Path, chosen: StrPath | None) -> Path:
     if chosen:
         return Path(chosen)
-    out = default_folder(f"{_model_name(run)}-replay")
+    out = default_folder(f"{model_name(run)}-replay")
     return (
         run.resolve().with_name(f"{run.resolve().name}-replay") if out.resolve().is_relative_to(run.resolve()) else out
     )
@@ -138,7 +148,7 @@ def _pair(source: RecordedSource, export: Export, recording: Recording, same: bo
     return Paired.of(source, export.file, {}, converted_unit(source, export.file)).settled(recording.reference)
 
 
-def _standard(
+def standard_of(
     source: RecordedSource, recording: Recording, original: files.Original, paired: Paired | None, same: bool
 ) -> Standard:
     """Where the record has no measure of noise, the recorded file stands in for the source if it had agreed with it."""
@@ -146,18 +156,18 @@ def _standard(
     if paired and original.usable and recording.file and recording.file.proved and not recording.file.unit:
         source.proved = gauge.open()
     work = Casework(RecordedCoverage(recording), recording.domains, recording.reference, recording.companions)
-    work.twins = recording.twins
+    work.twins, work.labels = recording.twins, recording.labels
     return Standard(source, work, RecordedOracle(source, recording, gauge), recording.invariants)
 
 
 def _weights(source: RecordedSource, paired: Paired) -> WeightReport | None:
     """The source's weights are not recorded, so those of the export that the check proved take their place."""
-    if source.proved is None:
+    if source.proved is None or paired.unit:
         return None
     source.graph = dataclasses.replace(
         source.graph, constants={**source.graph.constants, **source.proved.file.graph.constants}
     )
-    return weighing.compare_weights(source.proved.file, paired.file, paired.unit)
+    return weighing.compare_weights(source.proved.file, paired.file)
 
 
 def _doubts(outcome: Outcome) -> Notes:

@@ -242,3 +242,20 @@ def as_weight(located: Finding, weight: Finding) -> Finding:
     taken = {key: getattr(weight, key) for key in ("kind", "code", "message", "nodes")}
     evidence = {**located.evidence, **weight.evidence}
     return located.but(**taken, severity=severity, evidence=evidence, layer=weight.layer or located.layer)
+
+
+@coded
+def cut_drops_weights(kept: int, total: int) -> Finding:
+    """--from or --to leaves out most of the model's weights."""
+    message = f"This cut keeps {kept:,} of the model's {total:,} weights, so most of the model is not checked."
+    return note(Kind.PRECONDITION, Culprit.UNKNOWN, message)
+
+
+@coded
+def older_opset(opset: int, usual: int, targets: Sequence[str]) -> Finding:
+    """The export is at an older opset, for the sake of a pinned release."""
+    return note(
+        Kind.INTERFACE,
+        Culprit.UNKNOWN,
+        f"It is exported at opset {opset}, as {listed(targets)} cannot run it at {usual}.",
+    )

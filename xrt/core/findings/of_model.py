@@ -95,22 +95,26 @@ def noise_unknown(reason: str) -> Finding:
 
 
 @coded
-def wide_allowance(output: str, width: float, spread: float, blocking: bool, converted: bool) -> Finding:
+def wide_allowance(output: str, width: float, spread: float, blocking: bool) -> Finding:
     """An output's rounding noise is too large beside its spread."""
     share = f"{number(100 * width)}% of its spread ({spread:.2g})"
-    message = f"Rounding alone could move {output} by {share}, so agreement proves little."
-    return _no_signal(
-        message, blocking, "compare both models' accuracy on your own data" if converted else _MORE_SIGNAL
-    )
+    return _no_signal(f"Rounding alone could move {output} by {share}, so agreement proves little.", blocking)
 
 
 @coded
-def faint_output(output: str, spread: float, blocking: bool, converted: bool) -> Finding:
+def faint_output(output: str, spread: float, blocking: bool) -> Finding:
     """An output varies by less than its rounding noise."""
     message = f"{output} barely depends on the inputs: it varies by {spread:.2g}, which rounding could hide."
-    return _no_signal(
-        message, blocking, "compare both models' accuracy on your own data" if converted else _MORE_SIGNAL
-    )
+    return _no_signal(message, blocking)
+
+
+@coded
+def half_precision_model(output: str, dtype: str, width: float) -> Finding:
+    """The source computes in half precision, so its allowance is wide, and the pass rests on accounting."""
+    share = f"{width:.1%} of its spread"
+    message = f"The model computes in {dtype}, whose rounding can move {output} by {share}."
+    message += " Each node was also held against the source's."
+    return note(Kind.PRECISION, MODEL, message)
 
 
 def in_half_precision(finding: Finding, dtype: str) -> Finding:

@@ -20,6 +20,12 @@ def only_on_extremes(finding: Finding) -> Finding:
     return with_evidence(finding, extreme=True).but(message=f"{finding.message} This shows only on extreme inputs.")
 
 
+def in_releases(finding: Finding, wrong: Sequence[str], right: Sequence[str], spans: str) -> Finding:
+    verb = "is wrong" if finding.kind is Kind.MISMATCH and finding.code != "releases-differ" else "does so"
+    finding = with_evidence(finding, releases={"wrong": wrong, "right": right})
+    return finding.but(message=f"{finding.message} It {verb} in {spans}.")
+
+
 @coded
 def wrong_output(target: str, output: str, deviation: str, of_type: bool) -> Finding:
     """An output differs from the reference, and no node was found at fault."""
@@ -86,6 +92,13 @@ def runtimes_differ(first: str, second: str, nodes: str) -> Finding:
 
 
 @coded
+def releases_differ(runtime: str, installed: str, nodes: str, culprit: Culprit) -> Finding:
+    """Two releases of one runtime differ on some nodes, and nothing else settles which is right."""
+    why = "the file has no source, so the installed release is its reference"
+    return error(Kind.MISMATCH, culprit, f"{runtime} computes {nodes} otherwise than its release {installed}.", why=why)
+
+
+@coded
 def file_or_runtime(runtime: str, ops: Sequence[str]) -> Finding:
     """Some nodes differ from the source, and nothing settles whether the file or the runtime is wrong."""
     message = (
@@ -111,6 +124,27 @@ def half_precision(target: str, output: str, error: float | None, wrong: int) ->
     """A difference on a device that computes in float16."""
     message = f"{_differs(target, output, error, wrong)} That fits float16, in which this device computes."
     return warning(Kind.PRECISION, UNKNOWN, message, next="use the CPU provider if that matters")
+
+
+@coded
+def chosen_precision(target: str, output: str, error: float | None, wrong: int, dtype: str) -> Finding:
+    """A difference that goes when a runtime is told to keep to float32."""
+    cause = f"It computes in {dtype} on this processor without being asked, and agrees in float32."
+    return warning(Kind.PRECISION, UNKNOWN, f"{_differs(target, output, error, wrong)} {cause}")
+
+
+@coded
+def narrow_by_design(target: str, dtype: str, error: float, effect: str | None) -> Finding:
+    """A target was asked to compute in a narrower type, and is judged in that type."""
+    cost = f"; {effect}" if effect else ""
+    return note(Kind.PRECISION, UNKNOWN, f"{target} is judged in {dtype}: it is off by up to {error:.2g}{cost}.")
+
+
+@coded
+def out_of_range(target: str, nodes: str, dtype: str, value: float) -> Finding:
+    """Some nodes work with a value that a target's narrower type cannot hold."""
+    message = f"{nodes} works with {value:.3g}, which {dtype} cannot hold, so {target} is wrong there."
+    return error(Kind.PRECISION, Culprit.MODEL, message, next="keep these nodes in float32, or rescale their values")
 
 
 @coded
@@ -190,3 +224,12 @@ def race(
     seen = f"the file gave two answers for one input, of {inputs}" if shapes else "it did so alone, on large operands"
     advice = "run it on one thread, or use xrt's own export, which writes float32 sums as a ScatterElements"
     return (error if shapes else warning)(Kind.NONDETERMINISTIC, culprit, message, why=seen, next=advice)
+
+
+@coded
+def planned_each_call(target: str, state: str, culprit: Culprit) -> Finding:
+    """A runtime needs concrete shapes, and a state changes its size on every call."""
+    message = f"{target} needs concrete shapes, and {state} changes its size on every call, so each call plans anew."
+    return warning(
+        Kind.INTERFACE, culprit, message, next="give the cache a fixed size, and write to it with slice_update"
+    )

@@ -4,9 +4,10 @@ from __future__ import annotations
 
 import dataclasses
 import re
+import shlex
 import shutil
 import tempfile
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -24,7 +25,7 @@ from xrt.formats.onnx import model as onnx_file
 from xrt.formats.onnx.model import OnnxModel, Unreadable
 from xrt.formats.onnx.validity import Blocker
 from xrt.graphs.graph import Node
-from xrt.sources.subject import OnnxFile, Subject, TfModel, describe
+from xrt.sources.subject import WITHOUT_CUDNN, OnnxFile, Subject, TfModel, describe
 from xrt.sources.workers import tensorflow_worker
 from xrt.workers.requests import Remote, call
 from xrt.workers.session import Session
@@ -56,6 +57,7 @@ def convert(
     plugins: Sequence[Plugin] = (),
     mend: bool = True,
     part: tuple[list[str], list[str]] | None = None,
+    opset: int | None = None,
 ) -> run.Exported:
     """Run the converter, in xrt's own environment. Raises `Stopped` if it raises or dies."""
     session, spec, options = source.session, source.spec, source.session.options
@@ -69,7 +71,7 @@ def convert(
         if not bundle.exists():
             session.request(loader, call(describe.write_bundle, spec, str(bundle)))
         spec = dataclasses.replace(spec, form="bundle", path=str(bundle), from_=(), to=())
-    return session.request(worker, call(run.export, spec, str(path), options.opset, mend, part))
+    return session.request(worker, call(run.export, spec, str(path), opset or options.opset, mend, part))
 
 
 def _source_name(node: str) -> str:
@@ -96,13 +98,13 @@ def _try_export(
     return _blockers(source, result["blockers"])
 
 
-def export(source: Subject) -> Export:
+def export(source: Subject, opset: int | None = None) -> Export:
     """Export into the run folder, and validate."""
     assert isinstance(source, TfModel)
     session, path = source.session, source.session.staging / NAME
     session.progress.begin("exporting")
     try:
-        result = convert(source, path, session.options.stock)
+        result = convert(source, path, session.options.stock, opset=opset)
     except Stopped as stop:
         path.unlink(missing_ok=True)
         if stop.blameless:
@@ -124,7 +126,7 @@ def open_file(session: Session, path: Path, copy_to: Path | None = None) -> Onnx
         shutil.copyfile(path, copy_to)
         onnx_file.copy_with_data(path, data, copy_to.parent)
     folder = Path(tempfile.mkdtemp(prefix="onnx-", dir=session.scratch)) / "light"
-    return OnnxFile(session, OnnxModel.lighten(proto, path.parent, folder), copy_to or path)
+    return OnnxFile(session, OnnxModel.lighten(proto, path.parent, folder), copy_to or path, data)
 
 
 def examine(session: Session, source: Subject | None, path: Path) -> Export:
@@ -171,17 +173,31 @@ def _blocked(blockers: Sequence[Blocker], source: Subject | None) -> Finding:
     )
 
 
+def _cuts(source: TfModel, blocked: set[str]) -> Iterator[tuple[Sequence[str], Sequence[str]]]:
+    """The end of the user's own layer comes before any tensor inside it."""
+    graph, layers = source.graph, {source.layers.of(name) for name in blocked}
+    whole = {node.name for node in graph.nodes if source.layers.of(node.name) in layers - {None}}
+    for starts, ends in validity.possible_cuts(graph, whole | blocked) if whole else ():
+        names = [source.layers.of(graph.producer[name].name) for name in starts]
+        if all(names) and len(set(names)) == len(names):
+            yield [name for name in names if name], ends
+        yield starts, ends
+    yield from validity.possible_cuts(graph, blocked)
+
+
 def _way_round(blockers: Sequence[Blocker], source: TfModel) -> str:
     """A cut is suggested only after it has been seen to convert."""
     options = source.session.options
     if (options.stock or options.onnx) and _try_export(source) == []:
         return f"xrt's own export mends this: run again without {'--stock' if options.stock else '--onnx'}"
-    for starts, ends in validity.possible_cuts(source.graph, {_source_name(blocker.node) for blocker in blockers}):
+    if any(blocker.op.startswith("CudnnRNN") for blocker in blockers):
+        return f"it was saved on a GPU: {WITHOUT_CUDNN}"
+    for starts, ends in _cuts(source, {_source_name(blocker.node) for blocker in blockers}):
         if (
             len(starts) + len(ends) <= MAX_CUT_TENSORS
             and _try_export(source, not options.stock, ([*starts], [*ends])) == []
         ):
-            flags = [f"--from {name}" for name in starts] + [f"--to {name}" for name in ends]
+            flags = [f"--from {shlex.quote(name)}" for name in starts] + [f"--to {shlex.quote(name)}" for name in ends]
             return f"the rest converts: pass {' '.join(flags)}, and compute the part left out in your application"
     return "rewrite those layers with ops that ONNX has, or move them out of the model"
 

@@ -8,7 +8,7 @@ from __future__ import annotations
 import importlib
 import itertools
 import os
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -48,28 +48,29 @@ class _Initializers(Mapping[str, Any]):
         return len(self._tensors)
 
 
-def _widen_tensor(tensor: onnx.TensorProto) -> None:
-    if tensor.data_type in _FLOATS:
-        tensor.CopyFrom(numpy_helper.from_array(numpy_helper.to_array(tensor).astype(np.float64), tensor.name))
+def retype(graph: onnx.GraphProto, kinds: Collection[int], wide: int, weights: bool = True) -> None:
+    """Make every type among `kinds` that a graph names `wide`."""
 
+    def convert(tensor: onnx.TensorProto) -> None:
+        if tensor.data_type in kinds:
+            values = numpy_helper.to_array(tensor).astype(helper.tensor_dtype_to_np_dtype(wide))
+            tensor.CopyFrom(numpy_helper.from_array(values, tensor.name))
 
-def _widen(node: onnx.NodeProto) -> None:
-    """Make every float type that a node names float64."""
-    if node.op_type == "ConstantOfShape" and not node.attribute:
-        node.attribute.append(helper.make_attribute("value", numpy_helper.from_array(np.zeros(1))))
-    for attribute in node.attribute:
-        if attribute.name in ("to", "dtype") and attribute.i in _FLOATS:
-            attribute.i = onnx.TensorProto.DOUBLE
-        elif attribute.HasField("t"):
-            _widen_tensor(attribute.t)
-    for _, graph in subgraphs(node):
-        for inner in graph.node:
-            _widen(inner)
-        for tensor in graph.initializer:
-            _widen_tensor(tensor)
-        for value in [*graph.input, *graph.output, *graph.value_info]:
-            if value.type.tensor_type.elem_type in _FLOATS:
-                value.type.tensor_type.elem_type = onnx.TensorProto.DOUBLE
+    for node in graph.node:
+        if node.op_type == "ConstantOfShape" and not node.attribute:
+            node.attribute.append(helper.make_attribute("value", numpy_helper.from_array(np.zeros(1, np.float32))))
+        for attribute in node.attribute:
+            if attribute.name in ("to", "dtype") and attribute.i in kinds:
+                attribute.i = wide
+            elif attribute.HasField("t"):
+                convert(attribute.t)
+        for _, inner in subgraphs(node):
+            retype(inner, kinds, wide)
+    for tensor in graph.initializer if weights else ():
+        convert(tensor)
+    for value in [*graph.input, *graph.output, *graph.value_info]:
+        if value.type.tensor_type.elem_type in kinds:
+            value.type.tensor_type.elem_type = wide
 
 
 def _load_inner_weights(model: onnx.ModelProto, folder: str) -> None:
@@ -119,11 +120,9 @@ class OnnxSteps(Stepper):
         self._containers, self._types = containers(self._model.graph), _opaque_types(self._model)
         self._reference = options.engine == "reference" or options.float64
         self._exact = options.engine == "exact"
-        steps = []
-        for node in self._model.graph.node:
-            if options.float64:
-                _widen(node)
-            steps.append(Step(node.name, node.op_type, reads(node), list(node.output), {"node": node}))
+        if options.float64:  # its weights are widened as they are read
+            retype(self._model.graph, _FLOATS, onnx.TensorProto.DOUBLE, weights=False)
+        steps = [Step(n.name, n.op_type, reads(n), list(n.output), {"node": n}) for n in self._model.graph.node]
         super().__init__(steps, _Initializers(self._model.graph, os.path.dirname(path)), options)
 
     def evaluate(self, steps: Sequence[Step], values: dict[str, Any], fetches: Sequence[str]) -> list[Any]:

@@ -69,7 +69,7 @@ def _tensors_before(graph: Graph, after: Collection[Node]) -> list[str]:
     return sorted(name for name in needed if name in graph.producer and graph.producer[name] not in after)
 
 
-def _weight_count(graph: Graph, nodes: Sequence[Node]) -> int:
+def weight_count(graph: Graph, nodes: Sequence[Node]) -> int:
     read = {name for node in nodes for name in node.inputs}
     return sum(c.size for name in read if (c := graph.constants.get(name)) and is_float(c.dtype) and c.size > 1)
 
@@ -87,9 +87,9 @@ def possible_cuts(graph: Graph, blocked: Collection[str]) -> list[tuple[Sequence
     cuts: list[tuple[int, tuple[Sequence[str], Sequence[str]]]] = []
     tail = [node for node in graph.ancestors(graph.outputs, stop=starts) if node.op != "Identity"]
     if starts and tail and nodes.isdisjoint(tail):
-        cuts.append((_weight_count(graph, tail), (starts, [])))
+        cuts.append((weight_count(graph, tail), (starts, [])))
     if ends:
-        cuts.append((_weight_count(graph, graph.ancestors(ends)), ([], ends)))
-    # A part with none of the model's weights is not what the user wants to ship.
-    least = min(_weight_count(graph, graph.nodes), 1)
+        cuts.append((weight_count(graph, graph.ancestors(ends)), ([], ends)))
+    # A part without most of the model's weights is not what the user wants to ship.
+    least = weight_count(graph, graph.nodes) / 2
     return [cut for kept, cut in sorted(cuts, key=lambda item: -item[0]) if kept >= least]

@@ -156,7 +156,7 @@ class Cases:
         for place in found.places:
             if place.witness and not self._standard.session.options.only_inputs:
                 _, case, outputs = self._made[id(place.witness.calls)]
-                case = dataclasses.replace(case, name=f"witness {len(reference) + 1}")
+                case = dataclasses.replace(case, name=f"witness {len(reference) + 1}", derived=True)
                 place, reference[case] = dataclasses.replace(place, case=case), outputs
             places.append(place)
         return self._standard.with_cases(reference), dataclasses.replace(found, places=tuple(places))
@@ -187,7 +187,7 @@ def _of_own_export(standard: Standard, paired: Paired, shaped: Collection[str]) 
 
 
 def with_witnesses(
-    standard: Standard, paired: Paired | None, shaped: Collection[str], stale: bool
+    standard: Standard, paired: Paired | None, shaped: Collection[str], stale: bool, ours: Paired | None = None
 ) -> tuple[Standard, Account | None]:
     """`shaped` are the inputs whose shapes the user fixed. A `stale` file differs everywhere, and is only matched."""
     session = standard.session
@@ -196,7 +196,7 @@ def with_witnesses(
     if not session.options.onnx and not session.options.stock:
         return _of_own_export(standard, paired, shaped)
     session.progress.begin("accounting for every node")
-    if (ours := counterpart_of(standard)) is None:
+    if (ours := ours or counterpart_of(standard)) is None:
         return standard, None
     interface, cases = interface_of(standard, ours, paired, shaped), Cases(standard, ours, paired)
     if stale or paired.unit or standard.oracle.random or not paired.runnable:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from xrt.extend import Mode, Runtime
+from xrt.extend import Mode, Releases, Runtime
 from xrt.runtimes.onnxruntime.providers import DEVICES, script
 from xrt.runtimes.onnxruntime.switches import SWITCHES
 
@@ -25,4 +25,5 @@ RUNTIME = Runtime(
     devices=DEVICES,
     kernels="xrt.runtimes.onnxruntime.adapter",
     script=script,
+    releases=Releases("onnxruntime", oldest="1.15", numpy_2_from="1.19"),
 )

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import dataclasses
+
 from xrt.extend import Passes, Switch
 
 # Its graph transformers and rewrite rules. It ignores a name that it does not have.
@@ -28,6 +30,10 @@ def _without(names: list[str]) -> Switch:
     return Switch(what, f"set InferenceSession(..., disabled_optimizers={names})", {"disable": names})
 
 
+def _entry(key: str, value: str) -> str:
+    return f'set SessionOptions.add_session_config_entry("{key}", "{value}")'
+
+
 def _level(level: str) -> Switch:
     advice = f"set SessionOptions.graph_optimization_level = {level}"
     return Switch("onnxruntime's optimiser", advice, {"level": level}, only_in=("",))
@@ -36,12 +42,22 @@ def _level(level: str) -> Switch:
 SWITCHES: tuple[Switch | Passes, ...] = (
     # On x86 without VNNI, pairs of uint8 x int8 products are added in 16 bits. An optimiser pass swaps the kernel.
     Switch(
-        "its fast int8 kernel, whose sums saturate on a CPU without VNNI,",
-        'set SessionOptions.add_session_config_entry("session.x64quantprecision", "1"), or quantise with reduce_range',
+        "the fast int8 kernel, whose sums saturate on a CPU without VNNI,",
+        f"quantise with reduce_range=True, or {_entry('session.x64quantprecision', '1')}",
         {"config": {"session.x64quantprecision": "1"}},
         mode="",
         only_for="int8",
-        says="onnxruntime computes {} wrongly on this CPU",
+        lossy=True,
+        saturates=True,
+    ),
+    # It quantises float weights that stand between quantised tensors, on a grid of its own.
+    dataclasses.replace(_without(["WeightBiasQuantization"]), only_for="int8", lossy=True),
+    Switch(
+        "the fusion into MatMulNBits, which rounds activations to 8 bits,",
+        _entry("session.qdq_matmulnbits_accuracy_level", "1"),
+        {"config": {"session.qdq_matmulnbits_accuracy_level": "1"}},
+        only_for="int4",
+        lossy=True,
     ),
     Passes(tuple(_PASSES), _without, only_in=("",)),
     *map(_level, ("ORT_ENABLE_EXTENDED", "ORT_ENABLE_BASIC", "ORT_DISABLE_ALL")),

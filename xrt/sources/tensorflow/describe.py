@@ -108,3 +108,10 @@ def write_part(
         file.write(emitted.graph_def.SerializeToString())
     names = {name: emitted.tensor[name] for name in [*feeds, *fetches, *emitted.fed]}
     return names, {name: part.constants[name] for name in emitted.fed}
+
+
+def tables(spec: SourceSpec) -> dict[str, list[Array]]:
+    """The keys and values of each lookup table, by the node that reads it."""
+    frozen = sources.get(spec).frozen
+    readers = {step.inputs[0]: step.name for step in reversed(frozen.steps) if step.op == "LookupTableFindV2"}
+    return {readers[name]: list(table) for name, table in frozen.tables.items() if name in readers}

@@ -29,6 +29,8 @@ class Collected:
     item: str
     stack: Step
     last_only: bool
+    # The outer tensor that is its first item, in a loop that starts at the second.
+    first: str | None = None
 
 
 @dataclass
@@ -42,6 +44,8 @@ class CountedLoop:
     sequences: dict[str, str] = field(default_factory=dict)
     fixed: dict[str, str] = field(default_factory=dict)
     counters: list[str] = field(default_factory=list)
+    # Its counters start at 1, as in a tf.scan with no initialiser.
+    skips_first: bool = False
 
 
 class _Function:
@@ -82,10 +86,10 @@ def _bounds(draft: Draft, loop: Step, counters: list[int], fixed: list[int]) -> 
     return list(dict.fromkeys(found))
 
 
-def _counts(draft: Draft, body: _Function, index: int, initial: str) -> bool:
+def _counts(draft: Draft, body: _Function, index: int, initial: str, start: int) -> bool:
     terms = body.operands(body.outputs[index], "AddV2", "Add")
     rises = terms[:1] == [body.inputs[index]] and _equals(draft, terms[1], 1)
-    return rises and _equals(draft, initial, 0) and draft.frozen.constants[initial].dtype == np.int32
+    return rises and _equals(draft, initial, start) and draft.frozen.constants[initial].dtype == np.int32
 
 
 def recognise(draft: Draft, outer: list[Step], loop: Step, readers: Counter[str]) -> CountedLoop | None:
@@ -93,11 +97,27 @@ def recognise(draft: Draft, outer: list[Step], loop: Step, readers: Counter[str]
     body = _Function(loop.bodies["body"])
     slots = list(map(Carried, loop.inputs, body.inputs, body.outputs, loop.outputs))
     fixed = [index for index, slot in enumerate(slots) if slot.before == slot.after]
-    counters = [index for index, slot in enumerate(slots) if _counts(draft, body, index, slot.initial)]
-    bounds = _bounds(draft, loop, counters, fixed)
+    plain, late = (
+        [i for i, slot in enumerate(slots) if _counts(draft, body, i, slot.initial, start)] for start in (0, 1)
+    )
+    bounds, counters = _bounds(draft, loop, plain, fixed), plain
     if bounds is None:
+        bounds, counters = _bounds(draft, loop, plain + late, fixed), late
+    if bounds is None or (counters is late and not _is_length(draft, bounds[0], bounds)):
         return None
-    found = CountedLoop(bounds, body.steps, counters=[body.inputs[index] for index in counters])
+    found = CountedLoop(bounds, body.steps, counters=[body.inputs[i] for i in counters], skips_first=counters is late)
+    return _sorted_out(draft, found, loop, (body, slots, fixed, counters), outer, readers)
+
+
+def _sorted_out(
+    draft: Draft,
+    found: CountedLoop,
+    loop: Step,
+    parts: tuple[_Function, list[Carried], list[int], list[int]],
+    outer: list[Step],
+    readers: Counter[str],
+) -> CountedLoop | None:
+    body, slots, fixed, counters = parts
     found.fixed = {body.inputs[index]: loop.inputs[index] for index in fixed}
     for index, slot in enumerate(slots):
         if written := body.operands(slot.after, "TensorListSetItem"):
@@ -108,22 +128,29 @@ def recognise(draft: Draft, outer: list[Step], loop: Step, readers: Counter[str]
         elif index not in fixed + counters or readers[slot.final]:
             found.states.append(slot)
     found.sequences = _items(draft, body, found)
-    _drop_unread(found, readers)
-    return found if _is_plain(draft, found) else None
+    drop_unread(found, readers)
+    # Such a loop is given one step too many, so that it is never empty, and that step spoils its final states.
+    spoilt = found.skips_first and any(readers[state.final] for state in found.states)
+    return found if is_plain(draft, found) and not spoilt else None
 
 
 def _stacks(
     draft: Draft, loop: CountedLoop, slot: Carried, written: list[str], outer: list[Step]
 ) -> list[Collected] | None:
     """What stacks the list in `slot`, if each step sets its own item of it, or its only one."""
-    reserve = draft.producer(slot.initial, "TensorListReserve")
-    if written[0] != slot.before or not reserve:
+    begun = draft.producer(slot.initial, "TensorListSetItem") if loop.skips_first else None
+    reserve = draft.producer(begun.inputs[0] if begun else slot.initial, "TensorListReserve")
+    if (
+        written[0] != slot.before
+        or not reserve
+        or loop.skips_first != bool(begun and _equals(draft, begun.inputs[1], 0))
+    ):
         return None
     last_only = _equals(draft, written[1], 0) and _equals(draft, reserve.inputs[1], 1)
     if not last_only and not (written[1] in loop.counters and _is_length(draft, reserve.inputs[1], loop.bounds)):
         return None
     stacks = [step for step in outer if step.op == "TensorListStack" and step.inputs[0] == slot.final]
-    return [Collected(written[2], stack, last_only) for stack in stacks]
+    return [Collected(written[2], stack, last_only, begun.inputs[2] if begun else None) for stack in stacks]
 
 
 def _items(draft: Draft, body: _Function, loop: CountedLoop) -> dict[str, str]:
@@ -136,7 +163,7 @@ def _items(draft: Draft, body: _Function, loop: CountedLoop) -> dict[str, str]:
     }
 
 
-def _drop_unread(loop: CountedLoop, readers: Counter[str]) -> None:
+def drop_unread(loop: CountedLoop, readers: Counter[str]) -> None:
     steps, carried, loop.states = loop.steps, loop.states, []
     while True:  # a state matters if it is read after the loop, or by anything that matters
         wanted = [state.after for state in loop.states] + [each.item for each in loop.collected]
@@ -152,15 +179,20 @@ def _drop_unread(loop: CountedLoop, readers: Counter[str]) -> None:
     loop.counters = list(filter(read.__contains__, loop.counters))
 
 
-def _is_plain(draft: Draft, loop: CountedLoop) -> bool:
+def is_plain(draft: Draft, loop: CountedLoop) -> bool:
     passed = [*loop.fixed.values(), *(state.initial for state in loop.states)]
     tensors = all(draft.spec(name).dtype.name not in ("variant", "resource") for name in passed)
     return tensors and bool(loop.states or loop.collected) and not any("Random" in step.op for step in walk(loop.steps))
 
 
+def _through_identities(draft: Draft, tensor: str) -> str:
+    made = draft.producer(tensor, "StridedSlice", "Minimum", "Maximum")
+    return made.outputs[0] if made else tensor
+
+
 def _is_length(draft: Draft, tensor: str, bounds: list[str]) -> bool:
     """Whether `tensor` is the number of steps. Otherwise a stacked list would have unwritten items."""
-    if bounds == [tensor]:
+    if {_through_identities(draft, name) for name in bounds} == {_through_identities(draft, tensor)}:
         return True
     values = [draft.value(name) for name in [tensor, *bounds]]
     numbers = [int(value) for value in values if value is not None]

@@ -8,6 +8,7 @@ import onnx
 
 from xrt.core.errors import Stopped, UsageError
 from xrt.formats.onnx.export import attach, blockers, stock
+from xrt.formats.onnx.export.axes import name_axes
 from xrt.formats.onnx.export.build import build
 from xrt.formats.onnx.export.convert import state_ports
 from xrt.formats.onnx.export.mendings import FROM_FREEZING, MENDINGS
@@ -48,6 +49,8 @@ def export(
         plain = build(frozen, opset, FROM_FREEZING)
         converted = converted if plain.blockers else plain
     _declare_outputs(converted.model, frozen)
+    if mend and not converted.blockers:
+        name_axes(converted, frozen)
     attach.save(converted.model, converted.constants, path)
     states = {output: input_ for input_, output in state_ports(frozen)}
     applied = {m.name: m.reason for m in MENDINGS if m.name in converted.applied}

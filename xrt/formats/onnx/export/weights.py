@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 import dataclasses
+from collections.abc import Sequence
 
 import tensorflow as tf
 
-from xrt.core.tensors import dtype_name, is_float
+from xrt.core.tensors import Array, dtype_name, is_float
 from xrt.sources.tensorflow.frozen import Frozen, Port, as_function, output_layout, to_array
 from xrt.sources.tensorflow.private import op_def
 from xrt.workers.stepping import Step, needed_steps
@@ -42,23 +43,34 @@ def large(frozen: Frozen) -> set[str]:
     }
 
 
+def values_of(frozen: Frozen, names: Sequence[str]) -> dict[str, Array]:
+    """Those of these tensors that depend on constants alone."""
+    steps = constant_steps(frozen, set(frozen.constants))
+    types = {
+        name: kind[2] for s in steps for name, kind in zip(s.outputs, output_layout(s.op, s.attrs)) if name in names
+    }
+    found = {name: frozen.constants[name] for name in names if name in frozen.constants}
+    if types:
+        ports = [Port(name, tf.as_dtype(code).name, None) for name, code in types.items()]
+        part = Frozen(steps, frozen.constants, [], ports).pruned()
+        part.variables = large(frozen)
+        with tf.device("/cpu:0"):
+            found.update(zip(types, map(to_array, as_function(part, list(types))())))
+    return found
+
+
 def precomputed(frozen: Frozen) -> Frozen:
     """With what is computed from large weights alone, such as a normalised kernel, made a weight itself."""
     derived, steps = large(frozen), constant_steps(frozen, set(frozen.constants))
-    folded: dict[str, tuple[str, int, int]] = {}
+    folded: set[str] = set()
     for step in steps:
         if not derived.isdisjoint(step.inputs):
             derived.update(step.outputs)
-            folded.update(zip(step.outputs, output_layout(step.op, step.attrs)))
+            folded.update(step.outputs)
     ends = set(frozen.ends)
-    rest = [step for step in frozen.steps if folded.keys().isdisjoint(step.outputs) or ends.intersection(step.outputs)]
+    rest = [step for step in frozen.steps if folded.isdisjoint(step.outputs) or ends.intersection(step.outputs)]
     read = {name for step in rest for name in step.inputs}
-    wanted = [name for name in folded if name in read and name not in ends]
+    wanted = [name for name in sorted(folded) if name in read and name not in ends]
     if not wanted:
         return frozen
-    ports = [Port(name, tf.as_dtype(folded[name][2]).name, None) for name in wanted]
-    part = Frozen(steps, frozen.constants, [], ports).pruned()
-    part.variables = derived
-    with tf.device("/cpu:0"):
-        values = dict(zip(wanted, map(to_array, as_function(part, wanted)())))
-    return dataclasses.replace(frozen, steps=rest, constants={**frozen.constants, **values}).pruned()
+    return dataclasses.replace(frozen, steps=rest, constants={**frozen.constants, **values_of(frozen, wanted)}).pruned()

@@ -5,7 +5,18 @@ import pkgutil
 
 # Loops come before ops, so that a body is mended once, as a graph of its own. A mending that writes an op comes
 # before the one that mends it, and sizes are widened when all are written. The rest follow the alphabet.
-_FIRST = ["state", "compiled_calls", "recurrent", "fourier", "dilation", "slice_update", "layer_norm", "erfc"]
+_FIRST = [
+    "state",
+    "compiled_calls",
+    "recurrent",
+    "hashing",
+    "audio",
+    "fourier",
+    "dilation",
+    "slice_update",
+    "layer_norm",
+    "erfc",
+]
 _FIRST += ["elementary", "sign_bit", "conv_transpose"]
 _FIRST += ["resize_filters", "resize_sizes", "resize_integers", "buckets", "lookup", "bincount", "division", "one_hot"]
 _LAST = ["symbolic_sizes"]

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from xrt.formats.onnx.export import cells, direct, loops
+from xrt.formats.onnx.export import cells, direct, frames, loops
 from xrt.formats.onnx.export.mending import Draft, Mending
 from xrt.formats.onnx.export.splice import substitute, trace
 from xrt.formats.onnx.export.weights import constant_steps
@@ -87,7 +87,10 @@ def _cell(loop: loops.CountedLoop, body: Frozen, fixed: list[str], items: list[s
     return cells.recognise(body) if simple else None
 
 
-def _rewrite_loop(draft: Draft, step: Step, loop: loops.CountedLoop, filtered: bool) -> list[Step] | None:
+def _rewrite_loop(
+    draft: Draft, step: Step, loop: loops.CountedLoop, filtered: bool, new: dict[str, Any]
+) -> list[Step] | None:
+    """`new` gains the specs of results that the source has no tensor for."""
     length = _length(draft, loop)
     afters = [state.after for state in loop.states]
     items = list(dict.fromkeys(c.item for c in loop.collected if not (c.last_only and c.item in afters)))
@@ -103,16 +106,18 @@ def _rewrite_loop(draft: Draft, step: Step, loop: loops.CountedLoop, filtered: b
         draft.bodies[step.name] = converted
     whole = all(any(_covers(draft, bound, name) for name in loop.sequences.values()) for bound in loop.bounds)
     groups = [loop.bounds, [state.initial for state in loop.states], list(loop.sequences.values()), fixed]
+    groups.append([each.first for each in loop.collected if each.first])
 
     def write(*operands: Any) -> list[Any]:
-        bounds, states, sequences, others = tf.nest.pack_sequence_as(groups, operands)
+        bounds, states, sequences, others, firsts = tf.nest.pack_sequence_as(groups, operands)
         count = functools.reduce(tf.minimum, bounds) if length is None else length
         sequences = sequences if whole else [sequence[:count] for sequence in sequences]
+        sequences = [tf.concat([each[1:], each[:1]], 0) for each in sequences] if loop.skips_first else sequences
         if cell:
             every, finals = cell.write(sequences[0], states)
             stacked = [every]
         else:
-            sequences += [tf.range(count) for _ in loop.counters]
+            sequences += [tf.range(count) + 1 if loop.skips_first else tf.range(count) for _ in loop.counters]
             specs = [tf.TensorSpec(port.shape, port.dtype) for port in body.outputs]
             specs[len(states) :] = [tf.TensorSpec([length, *s.shape], s.dtype) for s in specs[len(states) :]]
             results = direct.scan(step.name, states, sequences, others, specs)
@@ -123,28 +128,68 @@ def _rewrite_loop(draft: Draft, step: Step, loop: loops.CountedLoop, filtered: b
                 return tf.expand_dims(finals[afters.index(each.item)], 0)
             return stacked[items.index(each.item)][-1:] if each.last_only else stacked[items.index(each.item)]
 
-        return [*finals, *map(collect, loop.collected)]
+        collected = list(map(collect, loop.collected))
+        collected = [tf.concat([first[None], each[:-1]], 0) for first, each in zip(firsts, collected)] or collected
+        return [*finals, *collected]
 
     outputs = [state.final for state in loop.states] + [each.stack.outputs[0] for each in loop.collected]
-    return trace(draft, step, write, tf.nest.flatten(groups), outputs)
+    specs = [tf.TensorSpec(port.shape, port.dtype) for port in body.outputs]
+    new |= {s.final: specs[i] for i, s in enumerate(loop.states) if s.final.endswith("/final")}
+    for each in (each for each in loop.collected if not each.stack.op):
+        spec = specs[len(afters) + items.index(each.item)]
+        new[each.stack.name] = tf.TensorSpec([length, *spec.shape], spec.dtype)
+    return trace(draft, step, write, tf.nest.flatten(groups), outputs, new)
+
+
+def _array_reader(draft: Draft, step: Step, stacked: str, new: dict[str, Any]) -> list[Step]:
+    """What a TensorArray op reads of the stacked items."""
+    if step.op == "TensorArraySizeV3":
+        return trace(draft, step, lambda items: tf.shape(items)[0], [stacked], step.outputs, new)
+    if step.op == "TensorArrayGatherV3" and draft.producer(step.inputs[1], "Range"):
+        return trace(draft, step, tf.identity, [stacked], step.outputs, new)
+    return trace(draft, step, tf.gather, [stacked, step.inputs[1]], step.outputs, new)
+
+
+def _rewrite_frames(draft: Draft) -> bool:
+    parts: dict[int, list[Step]] = {}
+    for frame in frames.frames(draft):
+        if part := _rewrite_loop(draft, frame.anchor, frame.loop, False, new := dict[str, Any]()):
+            parts |= {id(step): [] for step in frame.exits} | {id(frame.anchor): part}
+            parts |= {id(s): _array_reader(draft, s, name, new) for name, steps in frame.readers.items() for s in steps}
+    if parts:
+        substitute([draft.frozen.steps], parts)
+        draft.frozen = draft.frozen.pruned()
+        draft.forget_shapes()
+    return bool(parts)
 
 
 def _rewrite(draft: Draft) -> bool:
     found = list(draft.find(*LOOPS))
     if not found:
-        return False
+        return _rewrite_frames(draft)
     filtered = any(word in step.op for step in walk(draft.frozen.steps) for word in _FILTERS)
     readers = Counter([*tensors_read(draft.frozen.steps), *draft.frozen.ends])
     parts: dict[int, list[Step]] = {}
     done: set[int] = set()
     for steps, step in found:
         loop = None if id(step) in done else loops.recognise(draft, steps, step, readers)
-        part = loop and _rewrite_loop(draft, step, loop, filtered)
+        part = loop and _rewrite_loop(draft, step, loop, filtered, {})
         if loop and part:
             parts.update({id(step): part, **{id(each.stack): [] for each in loop.collected}})
             done.update(map(id, walk([step])))  # inner loops were mended with the body
     substitute([steps for steps, _ in found], parts)
+    if parts:
+        _rewrite_items(draft)
     return bool(parts)
+
+
+def _rewrite_items(draft: Draft) -> None:
+    """A tf.scan with no initialiser reads its first item from the list, outside the loop."""
+    steps, parts = draft.frozen.steps, {}
+    for _, step in draft.find("TensorListGetItem"):
+        if step in steps and (made := draft.producer(step.inputs[0], "TensorListFromTensor")):
+            parts[id(step)] = trace(draft, step, tf.gather, [made.inputs[0], step.inputs[1]], step.outputs)
+    substitute([steps], parts)
 
 
 MENDING = Mending(

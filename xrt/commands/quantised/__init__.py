@@ -1,0 +1,1 @@
+"""The steps of a check or a replay whose file is quantised, or in half precision."""

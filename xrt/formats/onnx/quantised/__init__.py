@@ -1,0 +1,1 @@
+"""A quantised file as float ops, with the places where it rounds."""
