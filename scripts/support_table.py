@@ -57,8 +57,10 @@ def _saved(name: str, scratch: Path) -> tuple[Path, Any]:
     module.function = op_cases.build(name)
     module.weights = [weight.value for weight in getattr(module.function, "variables", ())]
 
+    mode = {"training": False} if name.startswith("layers.") else {}
+
     def serve(x: Any) -> dict[str, Any]:
-        return {f"y{index}": y for index, y in enumerate(tf.nest.flatten(module.function(x)))}
+        return {f"y{index}": y for index, y in enumerate(tf.nest.flatten(module.function(x, **mode)))}
 
     signature = tf.function(serve, input_signature=[tf.TensorSpec((None, *op_cases.SHAPE), name="x")])
     tf.saved_model.save(module, path := scratch / f"{name}-saved", signatures=signature)
@@ -88,6 +90,8 @@ def measure(name: str, workers: xrt.Workers, scratch: Path) -> dict[str, Any]:
         report = xrt.check(path, workers=workers, diagnosis_time=10, **options)
     except xrt.UsageError as error:
         row = {"both": False, "line": f"| {name} | refused | | {_cell(error.message)[-200:]} |"}
+    except Exception as error:
+        row = {"both": False, "line": f"| {name} | a bug in xrt | | {_cell(repr(error))[-200:]} |"}
     else:
         agreeing = {run.target for run in report.runs if run.agrees}
         row = {

@@ -14,7 +14,8 @@ from tests.builders import saved_keras, saved_onnx
 from xrt.extend import LoadRequest
 from xrt.render import view
 
-POOLED = "g (float[1,1,6,6] x) => (float[1,1,H,W] y) {{ y = AveragePool<kernel_shape=[3,3], strides=[2,2], ceil_mode={}>(x) }}"
+POOLED = """g (float[1,1,6,6] x) => (float[1,1,H,W] y) {{
+    y = AveragePool<kernel_shape=[3,3], strides=[2,2], pads=[1,1,1,1], count_include_pad=1, ceil_mode={}>(x) }}"""
 
 
 def causal(x):

@@ -55,7 +55,8 @@ def handed(request, workers, tmp_path_factory):
 @pytest.mark.parametrize("runtime", ["ort", "tract"])
 def test_verify_needs_only_numpy_and_one_runtime(handed, runtime):
     absent = ["xrt", "onnx", "tensorflow", "tract" if runtime == "ort" else "onnxruntime"]
-    code = f"import runpy, sys; sys.modules.update(dict.fromkeys({absent})); runpy.run_path('verify.py', run_name='__main__')"
+    code = f"import runpy, sys; sys.modules.update(dict.fromkeys({absent}))\n"
+    code += "runpy.run_path('verify.py', run_name='__main__')"
 
     assert [
         subprocess.run([sys.executable, "-c", code], cwd=handed / name).returncode for name in ("right", "wrong")

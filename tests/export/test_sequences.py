@@ -20,7 +20,7 @@ def recurrence(x):
     steps, weight = tf.shape(x)[0], normal(3, 3)
     frames, start = (
         tf.TensorArray(tf.float32, steps).unstack(x),
-        (0, tf.zeros_like(x[0]), tf.TensorArray(tf.float32, steps)),
+        (0, tf.zeros_like(x[0]), tf.TensorArray(tf.float32, steps, clear_after_read=False)),
     )
 
     def step(t, h, every):
@@ -55,7 +55,7 @@ def test_tf_scan_runs_on_any_length(first, check, tmp_path):
 
 def test_axes_are_one_only_where_the_source_needs_them_to_be(workers, tmp_path):
     def towers(ids, mask, items):
-        users = tf.reduce_sum(tf.gather(normal(9, 4), ids) * mask[..., None], 1)
+        users = tf.reduce_sum(tf.gather(normal(9, 4), ids) * tf.expand_dims(mask, 2), 1)
         return {"scores": tf.matmul(users, items, transpose_b=True), "masked": mask * 2}
 
     model = saved_function(tmp_path / "m", towers, ids=([None, None], "int32"), mask=[None, None], items=[None, 4])

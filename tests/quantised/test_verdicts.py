@@ -79,14 +79,16 @@ def test_a_wrong_op_is_found_under_the_quantisation(mode, cnn, made, held, tmp_p
 
     report = held(made(MODES[mode], tmp_path / "wrong.onnx"), max_drop=1)
 
-    assert (report.verdict, report.findings[0].culprit) == ("fail", "export") and "Relu" in report.findings[0].ops
+    assert (report.verdict, report.findings[0].culprit) == ("fail", "export") and {"Relu", "Relu6"} & {
+        *report.findings[0].ops
+    }
 
 
 def test_a_calibration_on_another_scale_names_the_input_and_both_ranges(cnn, made, held):
     report = held(made(rows={"x": cnn[2]["x"] / 50}))
 
     first = report.findings[0]
-    assert (first.code, first.nodes) == ("too-costly", ("x_QuantizeLinear",))
+    assert (first.code, first.ops) == ("too-costly", ("QuantizeLinear",))
     assert first.evidence["reached"] == pytest.approx([cnn[2]["x"].min(), cnn[2]["x"].max()])
     assert first.evidence["calibrated"][1] == pytest.approx(cnn[2]["x"].max() / 50, rel=0.02)
     assert "with ranges taken from your rows" in first.next
@@ -165,7 +167,7 @@ def test_a_quantised_run_replays_and_is_handed_over(made, held, cli, workers, tm
 
 
 @pytest.mark.skipif(platform.machine() != "x86_64" or not shutil.which("valgrind"), reason="valgrind hides VNNI on x86")
-@pytest.mark.parametrize("mode", ["qdq-per-channel", "dynamic-per-channel"])
+@pytest.mark.parametrize("mode", ["qdq-per-channel", "operator-per-channel"])
 def test_predicted_saturation_is_what_a_processor_without_vnni_gives(mode, cnn, made, workers, tmp_path):
     from xrt.core.cases import Case
     from xrt.core.options import Options
@@ -176,10 +178,7 @@ def test_predicted_saturation_is_what_a_processor_without_vnni_gives(mode, cnn, 
     from xrt.workers.runner import Clock
     from xrt.workers.session import Session, Status
 
-    options = {"per_channel": True, "op_types_to_quantize": ["MatMul", "Gemm", *["Conv"] * mode.startswith("qdq")]}
-    from scripts.quantisers import dynamic
-
-    path, case = made((static if mode.startswith("qdq") else dynamic)(**options)), Case("rows", (cnn[2],))
+    path, case = made(MODES[mode]), Case("rows", (cnn[2],))
     np.savez(tmp_path / "x.npz", **cnn[2])
     code = "import numpy as n, onnxruntime as o; s = o.InferenceSession('q.onnx', providers=['CPUExecutionProvider'])\n"
     code += "n.save('y.npy', s.run(None, dict(n.load('x.npz')))[0])"

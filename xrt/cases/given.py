@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 
 import numpy as np
 
@@ -55,6 +55,28 @@ def _time_axis(port: Port) -> int | None:
     return None if not port.shape else min(1, len(port.shape) - 1)
 
 
+def _freed(port: Port, axis: int) -> Port:
+    return dataclasses.replace(port, shape=tuple(None if i == axis else n for i, n in enumerate(port.shape or ())))
+
+
+def _chunked(case: Case, sizes: Mapping[str, int], axes: Mapping[str, int]) -> tuple[Case, str]:
+    lengths = {name: divmod(case.feeds[name].shape[axes[name]], size) for name, size in sizes.items()}
+    counts, left = {count for count, _ in lengths.values()}, max(left for _, left in lengths.values())
+    if len(counts) > 1 or 0 in counts:
+        hint = "Give each input a length of the same number of chunks."
+        raise UsageError(f"{case.name} cannot be cut into chunks of {listed(sizes.values())}.", hint)
+    calls = tuple(
+        {
+            **case.feeds,
+            **{n: np.take(case.feeds[n], range(at * size, (at + 1) * size), axes[n]) for n, size in sizes.items()},
+        }
+        for at in range(max(counts))
+    )
+    rest = f"; its last {counted(left, 'frame')} fill no chunk, and were left out" * bool(left)
+    note = f"{case.name} was fed through the state in {counted(len(calls), 'call')}{rest}."
+    return Case(case.name, calls, given=True), note
+
+
 def _in_chunks(source: Subject, read: Reader, chunk: int | None) -> Given:
     """Each recording becomes consecutive calls, of the model's own length or of `chunk` frames."""
     axes = {
@@ -62,31 +84,14 @@ def _in_chunks(source: Subject, read: Reader, chunk: int | None) -> Given:
         for p in source.inputs
         if p.name not in source.carry.values() and (axis := _time_axis(p)) is not None
     }
-    ports = [
-        dataclasses.replace(p, shape=tuple(None if i == axes.get(p.name) else size for i, size in enumerate(p.shape)))
-        if p.shape
-        else p
-        for p in source.inputs
-    ]
+    ports = [_freed(port, axes[port.name]) if port.name in axes else port for port in source.inputs]
     sizes = {p.name: size for p in source.inputs if p.name in axes and (size := (p.shape or ())[axes[p.name]] or chunk)}
     given = read(ports, _first_state(source))
     for index, case in enumerate(given.cases):
         long = {name: size for name, size in sizes.items() if case.feeds[name].shape[axes[name]] != size}
-        counts = {case.feeds[name].shape[axes[name]] // size for name, size in long.items()}
-        if len(counts) > 1 or 0 in counts:
-            hint = "Give each input a length of the same number of chunks."
-            raise UsageError(f"{case.name} cannot be cut into chunks of {listed(long.values())}.", hint)
-        calls = tuple(
-            {
-                **case.feeds,
-                **{n: np.take(case.feeds[n], range(at * size, (at + 1) * size), axes[n]) for n, size in long.items()},
-            }
-            for at in range(max(counts, default=1))
-        )
-        left = max((case.feeds[name].shape[axes[name]] % size for name, size in long.items()), default=0)
-        rest = f"; its last {counted(left, 'frame')} fill no chunk, and were left out" * bool(left)
-        given.notes += [f"{case.name} was fed through the state in {counted(len(calls), 'call')}{rest}."] * bool(long)
-        given.cases[index] = Case(case.name, calls, given=True) if long else case
+        if long:
+            given.cases[index], note = _chunked(case, long, axes)
+            given.notes.append(note)
     return given
 
 

@@ -127,9 +127,7 @@ def parse_target(text: str) -> Target:
     match = _SPELLING.fullmatch(text.strip())
     name, versions, mode, device = match.groups() if match else ("", None, None, None)
     runtimes = registry.runtimes()
-    runtime = next((r for r in runtimes if r.name == name), None) or next(
-        (r for r in runtimes if r.family == name), None
-    )
+    runtime = ({r.family: r for r in reversed(runtimes)} | {r.name: r for r in reversed(runtimes)}).get(name)
     if runtime and (not mode or Target.of(runtime, mode) in known()):
         target = Target.of(runtime, mode, _device(runtime, device, text) if device else None)
         return dataclasses.replace(target, versions=_versions(runtime, versions, text)) if versions else target

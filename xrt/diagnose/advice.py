@@ -43,9 +43,13 @@ def fresh_export_passes(outcome: Outcome) -> bool | None:
     return True
 
 
+def _was_right(trial: Trial) -> bool:
+    return bool(trial.outputs) and not (trial.failing_case or trial.stops or trial.plugin)
+
+
 def _leaving_out(outcome: Outcome, finding: Finding) -> str | None:
     """When one runtime objects, the others were right. For a file alone, the reference is right only by definition."""
-    right = [t for t in outcome.trials if t.outputs and not t.failing_case and not t.stops and not t.plugin]
+    right = list(filter(_was_right, outcome.trials))
     blamed = [t for t in outcome.file_trials if str(t) in finding.targets and t.target.culprit == finding.culprit]
     if not blamed or not any(trial.paired for trial in right) or finding.severity is not Severity.ERROR:
         return None
@@ -75,7 +79,7 @@ def way_out(outcome: Outcome, finding: Finding) -> Finding:
     """For a runtime that refuses xrt's own export: another export that it runs, or else the limit that is its own."""
     source, options = outcome.source, outcome.session.options
     trials = [t for t in outcome.file_trials if str(t) in finding.targets and t.stopping_case and not t.target.versions]
-    if not (trials and isinstance(source, TfModel)) or options.onnx or options.stock or finding.next or finding.why:
+    if not (trials and isinstance(source, TfModel)) or any((options.onnx, options.stock, finding.next, finding.why)):
         return finding
     title, ops, case = trials[0].target.runtime.title, listed(finding.ops[:1]) or "this graph", trials[0].stopping_case
     assert case
@@ -85,7 +89,7 @@ def way_out(outcome: Outcome, finding: Finding) -> Finding:
     if older := reexport.older_opset(source, [trial.target for trial in outcome.file_trials], case):
         if _passes(outcome, older[1]):
             return finding.but(next=f"exported with --opset {older[0]}, it passes")
-    opsets = listed([options.opset, *(opset for opset in reexport.OPSETS if opset < options.opset)])
+    opsets = listed([options.opset, *reexport.below(options.opset)])
     return finding.but(why=f"this is a limit of {title}, which takes no export of this {ops}, at opset {opsets}")
 
 
@@ -117,7 +121,10 @@ def advised(outcome: Outcome, finding: Finding, fresh: bool | None) -> Finding:
     offer = f"a fresh export passes: {outcome.session.destination / FRESH}" if offered else None
     if finding.culprit is Culprit.EXPORT:
         return finding.but(next=offer or _of_export(outcome, finding, fresh))
-    leaving = None if refused and finding.next else _leaving_out(outcome, finding)
+    return _with_more(finding, offer, None if refused and finding.next else _leaving_out(outcome, finding))
+
+
+def _with_more(finding: Finding, offer: str | None, leaving: str | None) -> Finding:
     advice = "; ".join(filter(None, [finding.next, offer, leaving]))
     if not advice and finding.culprit is Culprit.UNKNOWN:
         advice = "narrow it down with --from and --to, and compare the targets with --on all"

@@ -19,7 +19,7 @@ from xrt.diagnose.switches import find_switch
 from xrt.diagnose.trail import Place, locate
 from xrt.formats.onnx.cut import cut
 from xrt.formats.onnx.quantised.lowering import CARRIERS, float_name
-from xrt.formats.onnx.quantised.stripped import strip
+from xrt.formats.onnx.quantised.stripped import Stripped, strip
 from xrt.graphs.graph import Node
 from xrt.judge.quantised import levels
 from xrt.judge.quantised.levels import Fault
@@ -105,28 +105,31 @@ def _fewest(simulation: Simulation, trial: Trial, nodes: Sequence[str], cases: S
     return nodes
 
 
-def way_round(simulation: Simulation, trial: Trial, finding: Finding, cases: Sequence[Case]) -> Finding:
-    """A tensor stays quantised while any node beside it is, so the neighbours may have to be left in float too."""
-    stripped, named = simulation.stripped, set(finding.nodes)
-    grids = [point.grid for point in stripped.points.values()] + [weight.grid for weight in stripped.weights.values()]
-    if stripped.leftovers or not all(grid and grid.per != "block" for grid in grids):
-        return finding
-    if _works(simulation, trial, (), cases):
-        advice = "quantise with quant_format=QuantFormat.QDQ, which it computes rightly"
-        return finding.but(next=advice) if stripped.forms - set(_ROUNDERS) else finding
+def _candidates(stripped: Stripped, named: set[str]) -> Iterator[tuple[str, ...]]:
+    """Ever larger sets: the nodes themselves and then all of their kind, each alone and then with its neighbours."""
     graph = stripped.model.graph
     ops = {graph.by_name[name].op for name in named & graph.by_name.keys()} - CARRIERS
     own, alike = sorted(named & set().union(*stripped.users.values())), [n.name for n in graph.nodes if n.op in ops]
     for nodes in dict.fromkeys(map(tuple, (own, alike))):
         beside = [users for users in stripped.users.values() if not set(nodes).isdisjoint(users)]
         after = [name for users in beside if users[0] in nodes for name in users]
-        for excluded in dict.fromkeys(
-            tuple(dict.fromkeys(each)) for each in (nodes, [*nodes, *after], sum(beside, [*nodes]))
-        ):
-            if excluded and _works(simulation, trial, excluded, cases):
-                names = [float_name(name) for name in _fewest(simulation, trial, excluded, cases)]
-                advice = f"quantise again with nodes_to_exclude={names!r}: {trial.label} is right with those in float"
-                return with_evidence(finding, nodes_to_exclude=names).but(
-                    next="; or ".join(filter(None, [advice, finding.next]))
-                )
+        sets = (nodes, [*nodes, *after], sum(beside, [*nodes]))
+        yield from dict.fromkeys(tuple(dict.fromkeys(each)) for each in sets)
+
+
+def way_round(simulation: Simulation, trial: Trial, finding: Finding, cases: Sequence[Case]) -> Finding:
+    """A tensor stays quantised while any node beside it is, so the neighbours may have to be left in float too."""
+    stripped = simulation.stripped
+    if not stripped.is_static:
+        return finding
+    if _works(simulation, trial, (), cases):
+        advice = "quantise with quant_format=QuantFormat.QDQ, which it computes rightly"
+        return finding.but(next=advice) if stripped.forms - set(_ROUNDERS) else finding
+    for excluded in _candidates(stripped, set(finding.nodes)):
+        if excluded and _works(simulation, trial, excluded, cases):
+            names = [float_name(name) for name in _fewest(simulation, trial, excluded, cases)]
+            advice = f"quantise again with nodes_to_exclude={names!r}: {trial.label} is right with those in float"
+            return with_evidence(finding, nodes_to_exclude=names).but(
+                next="; or ".join(filter(None, [advice, finding.next]))
+            )
     return finding

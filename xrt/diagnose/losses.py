@@ -7,6 +7,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from xrt.core.findings import of_precision, with_evidence
 from xrt.core.findings.of_precision import loss_text, percent
 from xrt.core.report import Finding
+from xrt.core.targets import Target
 from xrt.core.wording import listed
 from xrt.diagnose.trail import layer_near
 from xrt.formats.onnx.quantised.lowering import float_name
@@ -42,8 +43,9 @@ def explain(
     harms: Mapping[str, float],
     ranges: Mapping[str, Range],
     worst: Sequence[Range],
+    target: Target | None,
 ) -> Iterator[Finding]:
-    """Each finding replaces the last, so running out of time loses only detail."""
+    """Each finding replaces the last, so running out of time loses only detail. Cures are tried on `target`."""
     if worst:
         cause = of_ranges(simulation, worst)
         finding = with_evidence(finding, **cause.evidence).but(nodes=cause.nodes, ops=cause.ops, layer=cause.layer)
@@ -65,7 +67,7 @@ def explain(
         )
         yield finding
     option = "node_block_list" if simulation.is_half else "nodes_to_exclude"
-    for nodes, loss in sensitivity.exclusions(simulation, scale, harms):
+    for nodes, loss in sensitivity.exclusions(simulation, scale, harms, target):
         names = list(dict.fromkeys(map(float_name, nodes)))
         advice = f"convert again with {option}={names!r}: with those in float, {loss_text(loss)}"
         yield with_evidence(finding, nodes_to_exclude=names).but(next=advice)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+from collections.abc import Iterable, Sequence
 
 from packaging.version import Version
 
@@ -37,24 +38,25 @@ def _unscanned(outcome: Outcome, trial: Trial) -> str:
     return f"look for a release that is right with --on '{dataclasses.replace(target, versions='>0')}'"
 
 
+def _versions(trials: Iterable[Trial]) -> list[str]:
+    return [trial.target.version or "" for trial in trials]
+
+
+def _places(wrong: Sequence[str], kin: Sequence[Trial]) -> str:
+    scanned = _versions(trial for trial in kin if trial.target.scanned)
+    return listed([*(version for version in wrong if version not in scanned), *spans.named(wrong, scanned)])
+
+
 def with_releases(outcome: Outcome, finding: Finding) -> Finding:
-    blamed = [t for t in outcome.file_trials if str(t) in finding.targets and t.target.version]
-    if not (blamed := [trial for trial in blamed if trial.target.culprit == finding.culprit]):
+    pinned = [trial for trial in outcome.file_trials if trial.target.version]
+    if not (blamed := [t for t in pinned if str(t) in finding.targets and t.target.culprit == finding.culprit]):
         return finding
-    label = blamed[0].label
-    kin = sorted(
-        (trial for trial in outcome.file_trials if trial.label == label and trial.target.version),
-        key=lambda trial: Version(trial.target.version or ""),
-    )
-    every = [trial.target.version or "" for trial in kin]
-    wrong = [version for version, trial in zip(every, kin) if trial in blamed]
-    right = [version for version, trial in zip(every, kin) if _is_right(trial)]
+    kin = sorted((t for t in pinned if t.label == blamed[0].label), key=lambda trial: Version(_versions([trial])[0]))
+    every, wrong, right = _versions(kin), _versions(filter(blamed.__contains__, kin)), _versions(filter(_is_right, kin))
     if right:
         near, title = dict.fromkeys(_nearest(wrong, right, every)), blamed[0].target.runtime.title
         advice = f"use {title} {' or '.join(near)}, the nearest of those tried that is right"
     else:
         advice = _unscanned(outcome, blamed[-1]) if len(kin) == 1 else "none of the releases that were tried is right"
-    scanned = [version for version, trial in zip(every, kin) if trial.target.scanned]
-    places = [*(version for version in wrong if version not in scanned), *spans.named(wrong, scanned)]
-    finding = of_run.in_releases(finding, wrong, right, listed(places))
+    finding = of_run.in_releases(finding, wrong, right, _places(wrong, kin))
     return finding.but(next="; or ".join(filter(None, [advice, finding.next])))

@@ -11,7 +11,7 @@ from xrt.core import targets
 from xrt.core.cases import Case
 from xrt.core.extension import Switch
 from xrt.core.findings import Notes, of_file, of_run
-from xrt.core.report import Culprit, Finding
+from xrt.core.report import Culprit, Finding, Kind
 from xrt.core.targets import Target
 from xrt.core.tensors import largest
 from xrt.diagnose import cure, repro
@@ -79,6 +79,7 @@ def _by_itself(standard: Standard, suspect: Suspect, part: Part, place: Place, c
         fused = suspect.fused(part)
         named = fused if suspect.trial.paired else []
         finding = of_run.wrong_optimisation(switch.what, place.text, target.culprit, named, switch.says)
+        finding = finding.but(kind=Kind.PRECISION) if switch.lossy else finding
         return place.of(_by_switch(standard, suspect, finding, switch, target, case), fused)
     if target != target.plain() and suspect.is_right(part, target.plain(), AS_IS):
         if target.reads_onnx:

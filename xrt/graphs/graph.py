@@ -149,4 +149,4 @@ class Graph:
 
     def scalar(self, tensor: str) -> float | None:
         value = self.value(tensor)
-        return float(value.item()) if value is not None and value.size == 1 and value.dtype != object else None
+        return float(value.item()) if value is not None and value.size == 1 and value.dtype.kind not in "Oc" else None

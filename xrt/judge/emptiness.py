@@ -81,6 +81,11 @@ def _of_output(outcome: Outcome, name: str, found: Signal, cases: Sequence[Case]
     return of_model.constant_output(name, found.empty, float(real(sample).flat[0]) if same else None, blocking)
 
 
+def _is_accounted(outcome: Outcome) -> bool:
+    account = outcome.account
+    return bool(account and account.complete and not (account.places or account.unexplained or account.cut_short))
+
+
 def _too_wide(outcome: Outcome, name: str, found: Signal, case: Case, live: bool, blocking: bool) -> Finding | None:
     """Where float32 is too coarse to tell, float64 can clear the export, or convict it."""
     if not outcome.unit and (result := _in_float64(outcome, name, case, found)):
@@ -89,10 +94,9 @@ def _too_wide(outcome: Outcome, name: str, found: Signal, case: Case, live: bool
             return None
         if exact and not worst.agrees and (finding := _conviction(outcome, name, case, worst, found.spread)):
             return finding
-    coarsest, account = outcome.standard.oracle.coarsest, outcome.account
+    coarsest = outcome.standard.oracle.coarsest
     # Half precision is this noisy by nature. What the samples cannot show, each node has shown alone.
-    accounted = account and account.complete and not (account.places or account.unexplained or account.cut_short)
-    if live and coarsest != "float32" and accounted and found.width <= MAX_HALF_WIDTH:
+    if live and coarsest != "float32" and _is_accounted(outcome) and found.width <= MAX_HALF_WIDTH:
         return of_model.half_precision_model(name, coarsest, found.width)
     if live:
         finding = of_model.wide_allowance(name, found.width, found.spread, blocking)

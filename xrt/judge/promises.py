@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 
 import numpy as np
 
@@ -16,6 +16,7 @@ from xrt.graphs.precision import is_quantised
 from xrt.judge import invariants, properties
 from xrt.judge.compare import deviation
 from xrt.judge.invariants import Invariant, Violation
+from xrt.judge.oracle import Oracle
 from xrt.judge.standard import Outcome, Standard
 from xrt.judge.trials import Trial
 from xrt.sources.subject import Subject
@@ -36,10 +37,17 @@ def expectations(source: Subject) -> list[Invariant]:
 
 def breaches(outcome: Outcome, invariant: Invariant, trial: Trial | None) -> Iterator[tuple[Case, Violation]]:
     oracle, reference = outcome.standard.oracle, outcome.standard.work.reference
-    if trial and trial.paired and is_quantised(trial.subject.graph) and not invariant.expected:
-        return  # a quantised softmax is off by its step
-    oracle = oracle.in_unit(trial.unit or trial.setup.unit) if trial else oracle
-    for case, outputs in (trial.outputs if trial else reference).items():
+    if trial is None:
+        return _breaches(oracle, invariant, reference, reference)
+    if trial.paired and is_quantised(trial.subject.graph) and not invariant.expected:
+        return iter(())  # a quantised softmax is off by its step
+    return _breaches(oracle.in_unit(trial.unit or trial.setup.unit), invariant, trial.outputs, reference)
+
+
+def _breaches(
+    oracle: Oracle, invariant: Invariant, results: Mapping[Case, Tensors], reference: Mapping[Case, Tensors]
+) -> Iterator[tuple[Case, Violation]]:
+    for case, outputs in results.items():
         for key, array in outputs.items():
             if output_of(key) != invariant.output or (case.extreme and invariant.expected):
                 continue

@@ -28,7 +28,7 @@ def key(form: Form, options: Options, run: bool, surroundings: str) -> str | Non
     added = any(not target.runtime.adapter.startswith("xrt.") for target in targets)
     # A range gains releases, and a timing is of now.
     passing = options.cost or options.versions_from or any(t.versions and not t.is_one_release for t in targets)
-    if options.no_cache or options.trust or options.python or in_memory or added or passing or reads.reads_more(form):
+    if any((options.no_cache, options.trust, options.python, in_memory, added, passing)) or reads.reads_more(form):
         return None
     try:
         # The paths count, because the report and its messages name them.

@@ -101,6 +101,10 @@ def _tables(model: ModelSummary, runs: Sequence[Run], width: int) -> Iterator[Te
     if rest := outputs[MAX_OUTPUTS:]:
         state = "some differ" if any(badness(name)[0] for name in rest) else "all agree"
         yield wrapped("  ", f"and {listed(rest, 4)}: {state}", width)
+    yield from _stopped(runs, width)
+
+
+def _stopped(runs: Sequence[Run], width: int) -> Iterator[Text]:
     stopped: dict[str, list[str]] = {}
     for run in (run for run in runs if run.status is not Status.OK):
         detail = f" ({run.detail})" if run.status in (Status.ABSENT, Status.TIMEOUT) else ""

@@ -182,14 +182,13 @@ class TfModel(Subject):
 
     @functools.cached_property
     def front(self) -> TfModel | None:
-        starts = self.session.options.from_
-        return (
-            TfModel(self.session.with_options(from_=(), to=starts, shape={}, state={}), self.form) if starts else None
-        )
+        if not (starts := self.session.options.from_):
+            return None
+        return TfModel(self.session.with_options(from_=(), to=starts, state={}), self.form)
 
     @functools.cached_property
     def uncut(self) -> TfModel:
-        return TfModel(self.session.with_options(from_=(), to=(), shape={}, state={}), self.form)
+        return TfModel(self.session.with_options(from_=(), to=(), state={}), self.form)
 
     def tables_cut_off(self) -> dict[str, list[Array]]:
         return self.session.request(self.worker, call(describe.tables, self.front.spec)) if self.front else {}

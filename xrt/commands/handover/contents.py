@@ -32,6 +32,10 @@ def chosen_cases(recording: Recording, paired: Paired, with_inputs: bool) -> lis
     if not cases:
         hint = "Pass --with-inputs if they may be shared, or check the model again without them."
         raise UsageError("Every recorded case holds your own inputs, which may be private.", hint)
+    return _few(recording, cases)
+
+
+def _few(recording: Recording, cases: list[Case]) -> list[Case]:
     chosen, left = list[Case](), MAX_ELEMENTS
     for case in {id(case.calls): case for case in cases}.values():  # a repeat shares its calls
         size = len(case.calls) * case.size + sum(array.size for array in recording.reference[case].values())

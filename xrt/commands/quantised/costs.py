@@ -14,6 +14,7 @@ from xrt.core.extension import Switch
 from xrt.core.findings import Notes, of_precision
 from xrt.core.findings.of_precision import loss_text
 from xrt.core.report import Finding, LayerLoss, Loss, Quantisation, Severity
+from xrt.core.targets import Target
 from xrt.core.tensors import Tensors
 from xrt.diagnose import losses
 from xrt.diagnose.run import guarded
@@ -40,6 +41,23 @@ def _matters(before: float, after: float) -> bool:
     return after > (1 + ADDED_SHARE) * before + LEAST_DISTORTION
 
 
+def _may_saturate(simulation: Simulation) -> bool:
+    """Two products of 7-bit weights always fit in 16 bits."""
+    weights = [w.levels for w in simulation.stripped.weights.values() if w.grid.dtype == "int8" and w.levels.ndim > 1]
+    return any(np.abs(levels.astype(np.int16)).max() > 64 for levels in weights)
+
+
+def _both_ways(simulation: Simulation, cases: Sequence[Case]) -> tuple[dict[Case, Tensors], dict[Case, Tensors]]:
+    """With exact sums and with saturating ones, for as many cases as there is time for."""
+    exact, there, end = dict[Case, Tensors](), dict[Case, Tensors](), time.monotonic() + SATURATION_SECONDS
+    for case in cases:
+        exact |= simulation.run([case])
+        there |= simulation.run([case], Setting(saturating=True))
+        if time.monotonic() > end:
+            break
+    return exact, there
+
+
 def _saturation(outcome: Outcome, simulation: Simulation, scale: Scale, seen: bool) -> Iterator[Finding]:
     """`seen` says that this processor shows it already."""
     switches = {
@@ -48,18 +66,11 @@ def _saturation(outcome: Outcome, simulation: Simulation, scale: Scale, seen: bo
         for switch in trial.target.runtime.switches
         if isinstance(switch, Switch) and switch.saturates
     }
-    # Two products of 7-bit weights always fit in 16 bits.
-    weights = [w.levels for w in simulation.stripped.weights.values() if w.grid.dtype == "int8" and w.levels.ndim > 1]
-    if seen or not switches or not any(np.abs(levels.astype(np.int16)).max() > 64 for levels in weights):
+    if seen or not switches or not _may_saturate(simulation):
         return
-    exact, there, end = dict[Case, Tensors](), dict[Case, Tensors](), time.monotonic() + SATURATION_SECONDS
-    for case in scale.cases:
-        exact |= simulation.run([case])
-        there |= simulation.run([case], Setting(saturating=True))
-        if time.monotonic() > end:
-            break
-    reference = [exact[case] if outcome.alone else outcome.standard.work.reference[case] for case in exact]
-    before, after = (distortion(results.values(), reference) for results in (exact, there))
+    exact, there = _both_ways(simulation, scale.cases)
+    reference = exact if outcome.alone else outcome.standard.work.reference
+    before, after = (_distorted(results, reference, list(exact)) for results in (exact, there))
     if _matters(before, after):
         part = scale if len(exact) == len(scale.cases) else Scale(scale.standard, list(exact))
         texts = [loss_text(part.loss("", results)) for results in (exact, there)]
@@ -75,7 +86,8 @@ def _of_switch(simulation: Simulation, scale: Scale, trial: Trial, ruling: Rulin
     """It is the runtime's fault if the user's rows are within the limit without it."""
     assert ruling.switch
     tried = trial.on(trial.target.in_mode(ruling.switch.mode)).run(scale.cases, Tweak(settings=ruling.switch.settings))
-    if not (cases := [case for case in scale.cases if case in trial.outputs and case in tried.outputs]):
+    both = trial.outputs.keys() & tried.outputs.keys()
+    if not (cases := [case for case in scale.cases if case in both]):
         return by_design(simulation, trial, ruling, None)
     scale, reference = scale if cases == scale.cases else Scale(scale.standard, cases), scale.standard.work.reference
     if simulation.paired.alone:  # whose reference is this very runtime
@@ -85,8 +97,12 @@ def _of_switch(simulation: Simulation, scale: Scale, trial: Trial, ruling: Rulin
     finding = by_design(simulation, trial, ruling, cost)
     if cases[0].given and scale.exceeds(loss) and not scale.exceeds(without) and not simulation.paired.alone:
         return finding.but(severity=Severity.ERROR)
-    before, after = (distortion([t.outputs[c] for c in cases], [reference[c] for c in cases]) for t in (tried, trial))
+    before, after = (_distorted(each.outputs, reference, cases) for each in (tried, trial))
     return finding if _matters(before, after) else finding.but(severity=Severity.NOTE)
+
+
+def _distorted(results: Mapping[Case, Tensors], reference: Mapping[Case, Tensors], cases: Sequence[Case]) -> float:
+    return distortion([results[case] for case in cases], [reference[case] for case in cases])
 
 
 def _layers(simulation: Simulation, harms: Mapping[str, float]) -> list[LayerLoss]:
@@ -102,7 +118,7 @@ def _layers(simulation: Simulation, harms: Mapping[str, float]) -> list[LayerLos
 
 
 def _sources(
-    simulation: Simulation, scale: Scale, costly: Finding | None
+    simulation: Simulation, scale: Scale, costly: Finding | None, target: Target | None
 ) -> Iterator[tuple[list[LayerLoss], Finding | None]]:
     """Each result replaces the last."""
     scale.standard.session.progress("ranking the layers")
@@ -111,7 +127,7 @@ def _sources(
     yield layers, costly
     worst = sensitivity.worst_ranges(bench, ranges := sensitivity.ranges(simulation, scale.cases))
     if costly:
-        yield from ((layers, each) for each in losses.explain(simulation, scale, costly, harms, ranges, worst))
+        yield from ((layers, each) for each in losses.explain(simulation, scale, costly, harms, ranges, worst, target))
     elif worst:
         yield layers, losses.of_ranges(simulation, worst)
 
@@ -136,30 +152,38 @@ def _too_costly(
     return finding.but(targets=tuple(loss.target for loss in over if loss.target != EXACT))
 
 
+def _scale(outcome: Outcome) -> Scale:
+    work = outcome.standard.work
+    if given := [case for case in work.cases if case.given]:
+        return Scale(outcome.standard, given, work.labels)
+    return Scale(outcome.standard, [case for case in work.cases if not case.extreme and not case.stretched])
+
+
 def measure(
     outcome: Outcome, simulation: Simulation, rulings: Mapping[Trial, Ruling], is_source: bool
 ) -> tuple[Quantisation, Notes]:
     """`is_source` says that the stripped file is not known to be another model, whose loss would mean nothing."""
-    standard, work = outcome.standard, outcome.standard.work
-    given = [case for case in work.cases if case.given]
-    scale = Scale(
-        standard, given or [c for c in work.cases if not c.extreme and not c.stretched], work.labels if given else None
-    )
-    trials = [trial for trial in outcome.file_trials if given and outcome.unit and trial.outputs.keys() >= set(given)]
+    scale = _scale(outcome)
+    is_known = bool(outcome.unit and scale.cases and scale.cases[0].given)
+    trials = [trial for trial in outcome.file_trials if is_known and trial.outputs.keys() >= set(scale.cases)]
     found = {trial: scale.loss(str(trial), trial.outputs).but(right=not trial.failing_case) for trial in trials}
-    findings = [_of_switch(simulation, scale, t, r) for t, r in rulings.items() if r.switch]
+    switches = {trial: ruling.switch for trial, ruling in rulings.items() if ruling.switch}
+    findings = [_of_switch(simulation, scale, trial, rulings[trial]) for trial in switches]
     summary = Quantisation(precision=simulation.stripped.precision, losses=tuple(found.values()))
     if not scale.cases or not is_source:
         return summary, Notes(findings)
-    seen = any(ruling.switch and ruling.switch.saturates for ruling in rulings.values())
-    findings += _saturation(outcome, simulation, scale, seen)
-    if not (given and outcome.unit):
+    findings += _saturation(outcome, simulation, scale, any(switch.saturates for switch in switches.values()))
+    if not is_known:
         return summary, Notes(findings + _unknown(outcome, simulation, scale))
-    return _on_users_rows(simulation, scale, summary, findings)
+    return _on_users_rows(simulation, scale, summary, findings, _first_right(found))
+
+
+def _first_right(losses: Mapping[Trial, Loss]) -> Target | None:
+    return next((trial.target for trial, loss in losses.items() if loss.right), None)
 
 
 def _on_users_rows(
-    simulation: Simulation, scale: Scale, summary: Quantisation, findings: list[Finding]
+    simulation: Simulation, scale: Scale, summary: Quantisation, findings: list[Finding], target: Target | None
 ) -> tuple[Quantisation, Notes]:
     session, found = scale.standard.session, list(summary.losses)
     if not any(loss.right for loss in found):
@@ -168,7 +192,7 @@ def _on_users_rows(
     if not costly and 0 < found[0].decisions * scale.limit < 1:
         findings.append(of_precision.few_decisions(found[0].decisions, scale.limit))
     with session.clock.experimenting(session.options.diagnosis_time):
-        results, notes = guarded(session, _sources(simulation, scale, costly))
+        results, notes = guarded(session, _sources(simulation, scale, costly, target))
     layers, last = results[-1] if results else ([], costly)
     accuracy = None if scale.labels is None else float(scale.hits(scale.standard.work.reference).mean())
     summary = summary.but(losses=found, limit=scale.limit, source_accuracy=accuracy, layers=layers)

@@ -33,7 +33,7 @@ def is_comparable(outcome: Outcome, simulation: Simulation) -> bool:
         return False
     if outcome.unit or outcome.alone:
         return True
-    return not (outcome.account and outcome.account.places) and all(
+    return not (outcome.account and any(place.witness for place in outcome.account.places)) and all(
         levels.is_near(exact, reference[case]) or levels.within_ties(simulation, case, reference[case], exact)
         for case, exact in results.items()
     )

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from xrt.core.cases import Case
+from xrt.core.options import Options
 from xrt.core.report import Culprit, Finding, Kind, Severity
 from xrt.formats.onnx import model as onnx_file
 from xrt.formats.onnx.exporting import NAME as EXPORT
@@ -132,16 +133,20 @@ def _source(source: Subject) -> dict[str, Any]:
     }
 
 
+def _options(options: Options, names: Iterable[str]) -> dict[str, Any]:
+    values = {name: getattr(options, name) for name in names}
+    return {name: dict(value) if isinstance(value, Mapping) else value for name, value in values.items()}
+
+
 def write(outcome: Outcome, findings: Sequence[Finding]) -> None:
     """Called once a check has been judged."""
     session, standard, work = outcome.session, outcome.standard, outcome.standard.work
     numbers = {case: number for number, case in enumerate(work.cases)}
-    options = {name: getattr(session.options, name) for name in OPTIONS}
     twins = [twin for twin in work.twins if twin.base in numbers and twin.variant in numbers]
     document = {
-        "options": {name: dict(value) if isinstance(value, Mapping) else value for name, value in options.items()},
+        "options": _options(session.options, OPTIONS),
         # Beside the options, of which the first release takes no others.
-        "later_options": {name: getattr(session.options, name) for name in LATER_OPTIONS},
+        "later_options": _options(session.options, LATER_OPTIONS),
         "labels": work.labels,
         "tables": outcome.source.tables_cut_off(),
         "pinned": [str(trial) for trial in outcome.file_trials] if session.options.versions_from else [],

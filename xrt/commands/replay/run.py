@@ -93,7 +93,8 @@ def recorded_options(recording: Recording, given: dict[str, Any]) -> Options:
     recorded["on"] = recorded["on"] if "versions_from" in given else recording.pinned or recorded["on"]
     if "atol" in given or "rtol" in given:
         recorded |= {"atol": None, "rtol": None}
-    options = Options(**{**recorded, **given})
+    # The recorded cases stand in for --inputs.
+    options = Options(**{**recorded, **given, "inputs": ["recorded"] * bool(recorded["only_inputs"])})
     if wrong := [text for text in options.on if text != "all" and not parse_target(text).reads_onnx]:
         raise UsageError(f"--on {wrong[0]} needs TensorFlow, which a replay never runs.", f"Use {onnx_choices()}.")
     return options

@@ -30,7 +30,7 @@ def runs(paired: Paired, target: Target, case: Case) -> bool:
 def older_opset(source: TfModel, targets: Sequence[Target], case: Case) -> tuple[int, Paired] | None:
     """The newest older one at which every target runs the case."""
     session = source.session
-    for opset in (opset for opset in OPSETS if opset < session.options.opset):
+    for opset in below(session.options.opset):
         session.progress(f"exporting at opset {opset}")
         try:
             result = exporting.convert(source, path := session.scratch / f"opset-{opset}.onnx", opset=opset)
@@ -40,3 +40,7 @@ def older_opset(source: TfModel, targets: Sequence[Target], case: Case) -> tuple
         if not result["blockers"] and all(runs(paired, target, case) for target in targets):
             return opset, paired
     return None
+
+
+def below(opset: int) -> list[int]:
+    return [older for older in OPSETS if older < opset]

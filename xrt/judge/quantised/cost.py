@@ -32,6 +32,13 @@ def _decided(array: Array) -> Array:
     return real(array).argmax(-1) if array.ndim > 1 and array.shape[-1] > 1 else (real(array) > 0.5).astype(np.int64)
 
 
+def _likeness(pairs: Sequence[tuple[Tensors, Tensors]]) -> float | None:
+    floats = [
+        (a[k], e[k]) for a, e in pairs for k in e if is_float(dtype_name(e[k])) and np.shape(a.get(k, ())) == e[k].shape
+    ]
+    return cosine(*(np.concatenate([real(x).ravel() for x in side]) for side in zip(*floats))) if floats else None
+
+
 @dataclass(frozen=True, eq=False)
 class Scale:
     """Measures outputs on `cases` against the source's. `labels` are for all their rows, in order."""
@@ -95,23 +102,15 @@ class Scale:
         pairs: list[tuple[Tensors, Tensors]] = [(results[c], self.standard.work.reference[c]) for c in self.cases]
         deciding = [output for output, kind in self._kinds.items() if kind is not None]
         marks = [mark for pair in pairs for mark in decisions.marks(*pair, deciding)]
-        changed, total = sum(int(mark.sum()) for mark in marks), sum(mark.size for mark in marks)
-        floats = [
-            (a[k], e[k])
-            for a, e in pairs
-            for k in e
-            if is_float(dtype_name(e[k])) and np.shape(a.get(k, ())) == e[k].shape
-        ]
-        likeness = (
-            cosine(*(np.concatenate([real(x).ravel() for x in side]) for side in zip(*floats))) if floats else None
+        changed, total = int(sum(map(np.sum, marks))), sum(map(np.size, marks))
+        found = Loss(
+            target=name, changed=changed, decisions=total, cosine=_likeness(pairs), measure="decisions", drop=0
         )
-        found = Loss(target=name, changed=changed, decisions=total, cosine=likeness, measure="decisions", drop=0)
         found = found.but(drop=changed / total) if total else found
         if self.labels is not None:
             return found.but(measure="accuracy", **self._accuracy(results))
-        values = distortion(
-            [a for a, _ in pairs], [e for _, e in pairs], [output for output in self._kinds if output not in deciding]
-        )
+        others = [output for output in self._kinds if output not in deciding]
+        values = distortion((actual for actual, _ in pairs), (expected for _, expected in pairs), others)
         return found.but(measure="values", drop=min(values, 1)) if values > found.drop or not total else found
 
     def exceeds(self, loss: Loss) -> bool:

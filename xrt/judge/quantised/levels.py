@@ -113,15 +113,19 @@ def follow(simulation: Simulation, trial: Trial, case: Case, outputs: Tensors, t
         if is_near(outputs, tapped) or not within_ties(simulation, case, outputs, exact):
             return Fault(case, first, taps)
         return None
-    if not is_near(tapped, twin.results(ends)) and not simulation.stripped.leftovers:
-        return Fault(case, None, taps)
-    # It is the same program only if it gives the same outputs. Only a case's first call is tapped.
-    if len(case.calls) == 1 and is_near(outputs, tapped) and not simulation.stripped.leftovers:
-        return None
+    if not simulation.stripped.leftovers:
+        if not is_near(tapped, twin.results(ends)):
+            return Fault(case, None, taps)
+        # It is the same program only if it gives the same outputs. Only a case's first call is tapped.
+        if len(case.calls) == 1 and is_near(outputs, tapped):
+            return None
+    excused = within_ties(simulation, case, outputs, exact) or _is_loosely_near(simulation, outputs, tapped)
+    return None if excused else Fault(case, hidden=True)
+
+
+def _is_loosely_near(simulation: Simulation, outputs: Tensors, tapped: Tensors) -> bool:
     loose = any(point.loose for point in simulation.stripped.points.values())
-    if within_ties(simulation, case, outputs, exact) or (loose and distortion([outputs], [tapped]) < MAX_LOOSE**2):
-        return None
-    return Fault(case, hidden=True)
+    return loose and distortion([outputs], [tapped]) < MAX_LOOSE**2
 
 
 def _faults(simulation: Simulation, trial: Trial, cases: Sequence[Case], tweak: Tweak) -> Iterator[Fault | None]:

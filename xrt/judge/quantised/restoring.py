@@ -182,15 +182,20 @@ class Restored:
     inexact: list[str]
 
 
-def restore(simulation: Simulation, counterpart: Paired, case: Case) -> Iterator[Restored]:
-    """First with the source's weights as they are, and then with any scales that may have been folded into them."""
-    stripped, scratch = simulation.stripped, counterpart.file.session.scratch
+def _matches(simulation: Simulation, counterpart: Paired) -> dict[str, Match]:
     candidates = _constants(counterpart.file)
     candidates |= dict(_folded(counterpart.file.graph, candidates))
     matches: dict[str, Match] = {}
-    for name, weight in stripped.weights.items():
+    for name, weight in simulation.stripped.weights.items():
         if weight.levels.size and (match := _match(weight, candidates, {each.origin for each in matches.values()})):
             matches[name] = match
+    return matches
+
+
+def restore(simulation: Simulation, counterpart: Paired, case: Case) -> Iterator[Restored]:
+    """First with the source's weights as they are, and then with any scales that may have been folded into them."""
+    stripped, scratch = simulation.stripped, counterpart.file.session.scratch
+    matches = _matches(simulation, counterpart)
     off = [match for match in matches.values() if match.steps > HALF]
     scaled = {match.weight.name: found[0] for match in off if (found := _rescaled(match))}
     lone = [name for name, weight in stripped.weights.items() if name not in matches and weight.levels.size]

@@ -13,10 +13,12 @@ import numpy as np
 from xrt.core.cases import Case
 from xrt.core.errors import Stopped
 from xrt.core.report import Loss
+from xrt.core.targets import Target
 from xrt.formats.onnx.quantised.grids import Grid
 from xrt.formats.onnx.quantised.simulator import Setting, Simulator
 from xrt.judge.quantised.cost import Scale
 from xrt.judge.quantised.simulation import NOTHING, Simulation, distortion
+from xrt.judge.trials import Trial
 
 # Ranking runs the model once for each layer, on as many rows as fit in this time.
 RANKING_SECONDS, RANKING_ROWS = 6.0, 64
@@ -130,7 +132,9 @@ def worst_ranges(bench: Bench, found: Mapping[str, Range]) -> list[Range]:
     return [each for each in large if bench.harm(Setting([each.point], grids)) < harms[each] / 4]
 
 
-def exclusions(simulation: Simulation, scale: Scale, harms: Mapping[str, float]) -> Iterator[tuple[list[str], Loss]]:
+def exclusions(
+    simulation: Simulation, scale: Scale, harms: Mapping[str, float], target: Target | None
+) -> Iterator[tuple[list[str], Loss]]:
     """Ever smaller sets of nodes which, left in float, meet the limit. From the last, no one node can be spared."""
     stripped, own = simulation.stripped, dict[str, float]()
     for name, nodes in stripped.users.items():  # a tensor stays quantised for as long as any of its nodes is
@@ -139,7 +143,13 @@ def exclusions(simulation: Simulation, scale: Scale, harms: Mapping[str, float])
     ranked = sorted(own, key=lambda node: -own[node])
 
     def tried(nodes: Sequence[str]) -> Loss:
-        return scale.loss("", simulation.run(scale.cases, Setting(stripped.without(nodes))))
+        chosen = stripped.without(nodes)
+        # A runtime may quantise again what was left in float between two quantised tensors.
+        if target and stripped.is_static:
+            paired = dataclasses.replace(simulation.twin, file=simulation.twin.file.over(stripped.as_qdq(chosen)))
+            if not (trial := Trial(target, paired.source, paired).run(scale.cases)).stops:
+                return scale.loss("", trial.outputs)
+        return scale.loss("", simulation.run(scale.cases, Setting(chosen)))
 
     count = 1
     while scale.exceeds(loss := tried(chosen := ranked[:count])):

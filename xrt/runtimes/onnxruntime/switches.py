@@ -51,7 +51,7 @@ SWITCHES: tuple[Switch | Passes, ...] = (
         saturates=True,
     ),
     # It quantises float weights that stand between quantised tensors, on a grid of its own.
-    dataclasses.replace(_without(["WeightBiasQuantization"]), only_for="int8", lossy=True),
+    dataclasses.replace(_without(["WeightBiasQuantization"]), only_in=("",), lossy=True),
     Switch(
         "the fusion into MatMulNBits, which rounds activations to 8 bits,",
         _entry("session.qdq_matmulnbits_accuracy_level", "1"),

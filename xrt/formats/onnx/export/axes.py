@@ -52,14 +52,18 @@ def _group(frozen: Frozen, axis: Axis, others: list[Axis]) -> list[Axis]:
     return [each for each in group if each == axis or len(group) > _MOST_TRIED or _refusing(frozen, [each])]
 
 
+def _alike(first: Axis, rest: list[Axis]) -> list[Axis]:
+    alike = [other for other in rest if other[0] != first[0] and (other[1] == 0) == (first[1] == 0)]
+    # Two axes of one input may both be free, as an image's are.
+    return [other for other in alike if other[1] == first[1] or (other[0], first[1]) not in alike]
+
+
 def _groups(frozen: Frozen) -> list[list[Axis]]:
     free = [(port.name, i) for port in frozen.inputs for i, size in enumerate(port.shape or ()) if size is None]
     groups, unknown = [], len({name for name, _ in free}) < 2 or _refusing(frozen, ())
     while free:
         first, *rest = free
-        alike = [other for other in rest if other[0] != first[0] and (other[1] == 0) == (first[1] == 0)]
-        # Two axes of one input may both be free, as an image's are.
-        alike = [other for other in alike if other[1] == first[1] or (other[0], first[1]) not in alike]
+        alike = _alike(first, rest)
         groups.append(_group(frozen, first, alike) if alike and not unknown else [first])
         free = [axis for axis in rest if axis not in groups[-1]]
     return groups

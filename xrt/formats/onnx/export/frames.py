@@ -79,19 +79,20 @@ class _Cycle:
         return np.array_equal(known, range(len(known))) if known is not None else bool(self.operands(indices, "Range"))
 
 
-def _frame(draft: Draft, cond: Step) -> Frame | None:
-    cycle, steps = _Cycle(draft, cond), draft.frozen.steps
-    if not (bounds := cycle.bounds(cond.inputs[0])):
-        return None
-    counters = [slot.before for slot in cycle.slots.values() if cycle.counts(slot)]
-    loop, readers = CountedLoop(bounds, counters=counters, sequences=cycle.sequences(counters)), {}
+def _sort_slots(cycle: _Cycle, loop: CountedLoop, steps: list[Step]) -> dict[str, list[Step]]:
+    """Give the loop its states and what it collects. Returns the readers of each collected array."""
+    readers = {}
     for slot in cycle.slots.values():
         written = cycle.operands(slot.after, "TensorArrayWriteV3")
-        if written and written[1] in counters and slot.final:
+        if written and written[1] in loop.counters and slot.final:
             readers[name := f"{slot.final}/stacked"] = [step for step in steps if slot.final in step.inputs]
             loop.collected.append(Collected(written[2], Step(name, "", [], [name]), last_only=False))
-        elif not written and (slot.final or slot.before not in counters):
+        elif not written and (slot.final or slot.before not in loop.counters):
             loop.states.append(slot)
+    return readers
+
+
+def _find_body(cycle: _Cycle, loop: CountedLoop, steps: list[Step]) -> None:
     loop.fixed = {
         step.outputs[0]: step.inputs[0] for step in steps if step.op == "Enter" and step.attrs["is_constant"].b
     }
@@ -99,13 +100,27 @@ def _frame(draft: Draft, cond: Step) -> Frame | None:
     free = [dataclasses.replace(step, after=[]) for step in steps]
     starts = [*loop.fixed, *loop.sequences, *(slot.before for slot in cycle.slots.values())]
     loop.steps = needed_steps(free, starts, [*(s.after for s in loop.states), *(c.item for c in loop.collected)])
-    if any(step.op.startswith(_CONTROL) for step in loop.steps) or not _are_readers(readers):
-        return None
+
+
+def _exits(loop: CountedLoop, steps: list[Step]) -> list[Step]:
     drop_unread(loop, Counter(slot.final for slot in loop.states if slot.final))
     for state in loop.states:
         state.final = state.final or f"{state.before}/final"
     finals = {state.final for state in loop.states}
-    exits = [step for step in steps if step.op == "Exit" and step.outputs[0] in finals]
+    return [step for step in steps if step.op == "Exit" and step.outputs[0] in finals]
+
+
+def _frame(draft: Draft, cond: Step) -> Frame | None:
+    cycle, steps = _Cycle(draft, cond), draft.frozen.steps
+    if not (bounds := cycle.bounds(cond.inputs[0])):
+        return None
+    counters = [slot.before for slot in cycle.slots.values() if cycle.counts(slot)]
+    loop = CountedLoop(bounds, counters=counters, sequences=cycle.sequences(counters))
+    readers = _sort_slots(cycle, loop, steps)
+    _find_body(cycle, loop, steps)
+    if any(step.op.startswith(_CONTROL) for step in loop.steps) or not _are_readers(readers):
+        return None
+    exits = _exits(loop, steps)
     return Frame(loop, cond, exits, readers) if is_plain(draft, loop) else None
 
 

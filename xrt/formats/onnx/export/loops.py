@@ -149,7 +149,7 @@ def _stacks(
     last_only = _equals(draft, written[1], 0) and _equals(draft, reserve.inputs[1], 1)
     if not last_only and not (written[1] in loop.counters and _is_length(draft, reserve.inputs[1], loop.bounds)):
         return None
-    stacks = [step for step in outer if step.op == "TensorListStack" and step.inputs[0] == slot.final]
+    stacks = [step for step in outer if (step.op, step.inputs[:1]) == ("TensorListStack", [slot.final])]
     return [Collected(written[2], stack, last_only, begun.inputs[2] if begun else None) for stack in stacks]
 
 

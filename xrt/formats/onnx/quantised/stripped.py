@@ -46,6 +46,12 @@ class Stripped:
         return sorted({node.op for node in self.model.graph.walk() if is_quantiser(node)})
 
     @property
+    def is_static(self) -> bool:
+        """Whether `as_qdq` can write all of it."""
+        grids = [point.grid for point in self.points.values()] + [weight.grid for weight in self.weights.values()]
+        return bool(self.forms) and not self.leftovers and all(grid and grid.per != "block" for grid in grids)
+
+    @property
     def precision(self) -> str:
         sizes = Counter[tuple[str, str]]()
         for weight in self.weights.values():
@@ -167,11 +173,8 @@ def _widened(model: OnnxModel, scratch: Path) -> Stripped:
     return Stripped(_light(proto, scratch), points, weights, (), frozenset())
 
 
-def strip(model: OnnxModel, half: bool, scratch: Path) -> Stripped:
-    """With `half`, it is its float16 or bfloat16 that is stripped."""
-    if half:
-        return _widened(model, scratch)
-    lowering, edited = Lowering(model), model.edited()
+def _lowered(model: OnnxModel, lowering: Lowering) -> onnx.ModelProto:
+    edited = model.edited()
     graph, made = edited.proto.graph, {name for node in lowering.nodes for name in node.output}
     kept, replaced = [node for node in graph.node if made.isdisjoint(node.output)], {n.name for n in lowering.nodes}
     for node in (node for node in kept if node.name in replaced):
@@ -183,7 +186,15 @@ def strip(model: OnnxModel, half: bool, scratch: Path) -> Stripped:
     proto = cut(edited, {}, model.graph.outputs).standalone()
     del proto.graph.input[:]
     proto.graph.input.extend(value for value in graph.input if value.name in model.graph.inputs)
-    used = _light(proto, scratch)
+    return proto
+
+
+def strip(model: OnnxModel, half: bool, scratch: Path) -> Stripped:
+    """With `half`, it is its float16 or bfloat16 that is stripped."""
+    if half:
+        return _widened(model, scratch)
+    lowering = Lowering(model)
+    used = _light(_lowered(model, lowering), scratch)
     return Stripped(
         used,
         {name: point for name, point in lowering.points.items() if name in used.graph.by_name},

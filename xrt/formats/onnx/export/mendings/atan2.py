@@ -14,7 +14,7 @@ from xrt.formats.onnx.export.splice import Site, is_negative, replacing
 def _write(_: Site, y: Any, x: Any) -> Any:
     up, across = tf.abs(y), tf.abs(x)
     # The angle is taken within the first octant, where it is well conditioned, and then mirrored.
-    ratio = tf.minimum(up, across) / tf.maximum(up, across)
+    ratio = tf.where(up > across, across / up, up / across)
     angle = tf.atan(tf.where(tf.equal(up, across), tf.sign(up), ratio))
     angle = tf.where(up > across, np.pi / 2 - angle, angle)
     angle = tf.where(is_negative(x), np.pi - angle, angle)

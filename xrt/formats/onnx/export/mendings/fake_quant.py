@@ -11,6 +11,7 @@ import tensorflow as tf
 from xrt.formats.onnx.export import direct, weights
 from xrt.formats.onnx.export.mending import Draft, Mending
 from xrt.formats.onnx.export.splice import Site, substitute, trace
+from xrt.workers.stepping import Step
 
 _OPS = ("FakeQuantWithMinMaxArgs", "FakeQuantWithMinMaxVars", "FakeQuantWithMinMaxVarsPerChannel")
 
@@ -52,8 +53,12 @@ def _weight(site: Site, operands: list[Any], grid: _Grid) -> Any:
     return lambda: _read(tf.constant(levels), grid)
 
 
+def _found(draft: Draft) -> list[tuple[list[Step], Step]]:
+    return [(steps, step) for steps, step in draft.find(*_OPS) if Site(draft, step).attr("num_bits") <= 8]
+
+
 def _rewrite(draft: Draft) -> bool:
-    found, parts = [(steps, step) for steps, step in draft.find(*_OPS) if Site(draft, step).attr("num_bits") <= 8], {}
+    found, parts = _found(draft), {}
     values = weights.values_of(draft.frozen, [name for _, step in found for name in step.inputs]) if found else {}
     for _, step in found:
         site, (x, *ends) = Site(draft, step), [values.get(name) for name in step.inputs]

@@ -87,6 +87,20 @@ def _cell(loop: loops.CountedLoop, body: Frozen, fixed: list[str], items: list[s
     return cells.recognise(body) if simple else None
 
 
+def _operands(loop: loops.CountedLoop, fixed: list[str]) -> list[list[str]]:
+    firsts = [each.first for each in loop.collected if each.first]
+    return [loop.bounds, [state.initial for state in loop.states], list(loop.sequences.values()), fixed, firsts]
+
+
+def _new_specs(loop: loops.CountedLoop, body: Frozen, items: list[str], length: int | None) -> dict[str, Any]:
+    specs = [tf.TensorSpec(port.shape, port.dtype) for port in body.outputs]
+    new = {state.final: specs[i] for i, state in enumerate(loop.states) if state.final.endswith("/final")}
+    for each in (each for each in loop.collected if not each.stack.op):
+        spec = specs[len(loop.states) + items.index(each.item)]
+        new[each.stack.name] = tf.TensorSpec([length, *spec.shape], spec.dtype)
+    return new
+
+
 def _rewrite_loop(
     draft: Draft, step: Step, loop: loops.CountedLoop, filtered: bool, new: dict[str, Any]
 ) -> list[Step] | None:
@@ -105,8 +119,7 @@ def _rewrite_loop(
             return None
         draft.bodies[step.name] = converted
     whole = all(any(_covers(draft, bound, name) for name in loop.sequences.values()) for bound in loop.bounds)
-    groups = [loop.bounds, [state.initial for state in loop.states], list(loop.sequences.values()), fixed]
-    groups.append([each.first for each in loop.collected if each.first])
+    groups = _operands(loop, fixed)
 
     def write(*operands: Any) -> list[Any]:
         bounds, states, sequences, others, firsts = tf.nest.pack_sequence_as(groups, operands)
@@ -133,11 +146,7 @@ def _rewrite_loop(
         return [*finals, *collected]
 
     outputs = [state.final for state in loop.states] + [each.stack.outputs[0] for each in loop.collected]
-    specs = [tf.TensorSpec(port.shape, port.dtype) for port in body.outputs]
-    new |= {s.final: specs[i] for i, s in enumerate(loop.states) if s.final.endswith("/final")}
-    for each in (each for each in loop.collected if not each.stack.op):
-        spec = specs[len(afters) + items.index(each.item)]
-        new[each.stack.name] = tf.TensorSpec([length, *spec.shape], spec.dtype)
+    new |= _new_specs(loop, body, items, length)
     return trace(draft, step, write, tf.nest.flatten(groups), outputs, new)
 
 

@@ -14,7 +14,7 @@ _LINEAR_FROM = {"float16": 10.0, "float32": 40.0, "float64": 40.0}
 
 
 def _write(_: Site, x: Any) -> Any:
-    return tf.maximum(tf.nn.softplus(tf.minimum(x, _LINEAR_FROM[x.dtype.name])), x)
+    return tf.where(x > _LINEAR_FROM[x.dtype.name], x, tf.nn.softplus(x))  # a minimum would lose NaN in tract
 
 
 MENDING = Mending(
