@@ -74,6 +74,7 @@ HEALTHY = {"tensorflow": "2.18.0", "tf-keras": "2.18.0", "numpy": "2.0.2", "onnx
         ({"tensorflow": "2.16.1", "tf-keras": "2.16.0"}, "numpy<2"),
         ({"tf-keras": "2.19.0"}, "tf-keras==2.18.*"),
         ({"tensorflow-metal": "1.2.0"}, "pip uninstall tensorflow-metal"),
+        ({"tensorflow-metal": "1.2.0", "tensorflow": "2.22.0"}, "pip install 'tensorflow==2.19.*' 'tf-keras==2.19.*'"),
         ({"zentf": "2.21.0.0"}, "pip uninstall zentf"),
     ],
 )

@@ -56,6 +56,30 @@ def fourth_moment(x):
     return centred / tf.sqrt(tf.reduce_mean(centred**4.0, -1, keepdims=True) + 1e-5) * ROWS[0, 0] + ROWS[0, 1]
 
 
+def systems(x):
+    a = x[..., :4] / 4 + np.float32([[0, 3, 0, 0], [3, 0, 0, 0], [0, 0, -3, 0], [0, 0, 0, 3]])  # needs pivoting
+    definite = tf.matmul(a, a, transpose_b=True)
+    solved = [tf.linalg.solve(a, x, adjoint=True), tf.linalg.triangular_solve(definite, x, lower=False)]
+    return [tf.linalg.inv(a), *solved, tf.linalg.cholesky(definite), *tf.linalg.slogdet(a)]
+
+
+def warps(x):
+    transform = np.float32([[0.9, 0.21, -1.3, -0.17, 1.1, 0.6, 0.011, 0]])
+    given = {"images": x, "transforms": transform, "output_shape": [7, 11], "fill_value": 0.5}
+    modes = [("BILINEAR", "CONSTANT"), ("NEAREST", "CONSTANT"), ("BILINEAR", "NEAREST")]
+    return [tf.raw_ops.ImageProjectiveTransformV3(**given, interpolation=how, fill_mode=fill) for how, fill in modes]
+
+
+def bookkeeping(x):
+    targets = tf.cast(x[:, 1, 0] > 0, tf.int32) * 3
+    return [tf.linspace(x[:, :1], x, 3), tf.math.in_top_k(targets, tf.cast(x[:, 0], tf.float32), 2)]
+
+
+def planes(x):
+    z = tf.signal.fft2d(tf.complex(x, x[:, ::-1]))
+    return [tf.math.real(z), tf.math.imag(tf.signal.ifft2d(z * z))]
+
+
 def segments(x):
     return [
         tf.math.unsorted_segment_sum(x, [2, -1, 2], 4),
@@ -114,6 +138,12 @@ def crossed(x):
 
 
 FUNCTIONS = [
+    ("linear-systems", systems, ROWS),
+    ("diagonals", lambda x: [tf.linalg.diag_part(x, k=-1), tf.linalg.diag(x[:, 0], k=2, padding_value=7)], ROWS),
+    ("colours", lambda x: [tf.image.rgb_to_hsv(x[..., :3]), tf.image.hsv_to_rgb(x[..., 1:])], abs(np.tanh(IMAGES))),
+    ("warp", warps, IMAGES),
+    ("bookkeeping", bookkeeping, ROWS),
+    ("fourier", planes, ROWS),
     ("atan2", lambda x: tf.atan2(x, x[:1] - 1), HALVES),
     ("audio", mfcc, normal(300, 2)),
     ("fake-quant", fake_quantised, ROWS),
@@ -238,7 +268,7 @@ def test_mendings_reach_into_branches(saved, check):
 
 def test_every_mending_is_tested_and_documented():
     names = {mending.name for mending in MENDINGS}
-    elsewhere = {"layer-norm", "recurrent", "state"}
+    elsewhere = {"audio", "fake-quant", "hashing", "layer-norm", "recurrent", "state"}
     page = (ROOT / "docs" / "mendings.md").read_text()
 
     assert {case[0] for case in FUNCTIONS + LAYERS + SYMBOLIC} | elsewhere == names

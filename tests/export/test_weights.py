@@ -13,7 +13,7 @@ from tf2onnx.graph import GraphUtil
 
 from tests.builders import saved_keras
 from tests.export.conftest import normal
-from xrt.formats.onnx.export import attach, convert, private, run, stock
+from xrt.formats.onnx.export import attach, convert, private, run, stock, weights
 from xrt.formats.onnx.export.build import build
 from xrt.formats.onnx.export.mendings import MENDINGS
 from xrt.sources.tensorflow.freeze import freeze_function
@@ -60,7 +60,7 @@ def test_equal_weights_are_stored_once(tmp_path):
 
 
 def test_weights_that_do_not_fit_a_protobuf_go_to_a_data_file(tmp_path, monkeypatch):
-    monkeypatch.setattr(attach, "EXTERNAL_ABOVE_BYTES", 100_000)
+    monkeypatch.setattr(weights, "EXTERNAL_ABOVE_BYTES", 100_000)
     first, second = tf.Variable(normal(130, 200)), tf.Variable(normal(200, 130))
     path = tmp_path / "model.onnx"
     exported(lambda x: tf.tanh(x @ first / 10) @ second, normal(2, 130), path)
@@ -130,7 +130,7 @@ def test_a_field_head_is_what_protobuf_writes(size):
 def test_stock_exports_a_model_too_large_for_one_file(to, tmp_path, monkeypatch):
     layers = [keras.layers.Dense(64, name=name) for name in ("first", "second", "third")]
     path = saved_keras(tmp_path / "model.keras", lambda x: layers[2](layers[1](layers[0](x))), (64,))
-    monkeypatch.setattr(attach, "EXTERNAL_ABOVE_BYTES", 10_000)
+    monkeypatch.setattr(weights, "EXTERNAL_ABOVE_BYTES", 10_000)
     spec, x = SourceSpec("keras", str(path), str(tmp_path), keras=3, to=to), normal(2, 64)
 
     run.export_stock(stock.arguments(spec, str(tmp_path)), str(tmp_path / "model.onnx"), 18)

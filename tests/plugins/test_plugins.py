@@ -4,6 +4,7 @@ import subprocess
 import sys
 from pathlib import Path
 
+import numpy as np
 import pytest
 
 import xrt
@@ -44,6 +45,33 @@ def test_a_plugin_that_corrupts_the_export_fails_though_the_delivered_file_is_ri
     assert "libwrong_export.so corrupts the export" in report.findings[0].message
     assert {"Relu", "Sigmoid"} <= {op for finding in errors(report) for op in finding.ops}
     assert {"ort", "tract", "tf:graph+libwrong_export.so"} <= agreeing(report)
+
+
+def other_environment(folder, converter):
+    """This interpreter under another name. Without `converter`, it cannot see tf2onnx or onnx."""
+    site, hidden = Path(np.__file__).parent.parent, () if converter else ("tf2onnx", "onnx")
+    subprocess.run([sys.executable, "-m", "venv", "--without-pip", folder], check=True)
+    (own,) = folder.glob("lib/*/site-packages")
+    for entry in site.iterdir():
+        if entry.name.split("-")[0] not in hidden and entry.suffix != ".pth":
+            (own / entry.name).symlink_to(entry)
+    return folder / "bin" / "python"
+
+
+@pytest.mark.parametrize("converter", [True, False])
+def test_a_plugin_that_corrupts_exports_is_named_through_another_environment(under, tmp_path, converter):
+    report = under("wrong_export", python=other_environment(tmp_path / "env", converter))
+
+    assert ("tf2onnx (--python)" in report.environment.versions) == converter
+    assert {finding.culprit for finding in errors(report)} == {"plugin"}
+    assert "libwrong_export.so corrupts the export" in report.findings[0].message
+    assert {"ort", "tract"} <= agreeing(report)
+
+
+def test_a_plugin_that_leaves_exports_alone_is_not_blamed_for_them_through_another_environment(under, tmp_path):
+    report = under("wrong_runtime", python=other_environment(tmp_path / "env", False), diagnosis_time=1)
+
+    assert "export+libwrong_runtime.so" in agreeing(report)
 
 
 def test_a_plugin_that_corrupts_graph_mode_is_located_and_its_repro_needs_the_plugin(under, tmp_path):

@@ -5,6 +5,7 @@ from __future__ import annotations
 import dataclasses
 import itertools
 import math
+import sys
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
@@ -16,9 +17,10 @@ from xrt.cases.coverage import Coverage
 from xrt.cases.domains import Domain
 from xrt.cases.generate import Generator, Sizes, Style
 from xrt.cases.twins import Twin
+from xrt.core import spill
 from xrt.core.cases import Case, shape_text
 from xrt.core.errors import Stopped
-from xrt.core.tensors import Array, Tensors, dtype_name, is_float, is_inexact
+from xrt.core.tensors import Array, Tensors, dtype_name, is_finite, is_float, is_inexact
 from xrt.core.wording import gist
 from xrt.sources.subject import Subject
 from xrt.workers.observe import STEP_WORK
@@ -64,6 +66,12 @@ class Casebook:
         self.row_work = self.fixed_work = self.spent = 0.0
         # Above 1 where the first axis is no batch but, say, a signal that must be long enough.
         self.least_batch = 1
+        self.most_rows = sys.maxsize
+
+    def limit_rows(self, most: int) -> None:
+        self.most_rows = most
+        if most == 1 and self._batched():
+            self.work.notes.append("Generated batches were kept to one row, so that they fit in this machine's memory.")
 
     def close(self) -> None:
         self._steps.close()
@@ -97,7 +105,7 @@ class Casebook:
         self, sizes: Sizes, batch: int, style: Style, extreme: bool = False, lead: Case | None = None
     ) -> Case | None:
         """Add one generated case, unless the source rejects it. Its first row is that of `lead`, if given."""
-        shapes = generate.with_batch(sizes, batch + self.least_batch - 1)
+        shapes = generate.with_batch(sizes, min(batch, self.most_rows) + self.least_batch - 1)
         calls = tuple(self.generator.draw(shapes, style) for _ in range(self.calls))
         for feeds, leading in zip(calls, lead.calls) if lead else ():
             for name, array in leading.items():
@@ -105,11 +113,14 @@ class Casebook:
                     feeds[name][:1] = array[:1]
                 else:
                     feeds[name] = array
+        calls = tuple({name: spill.kept(array) for name, array in feeds.items()} for feeds in calls)
         free = [p for p in self._source.inputs if is_inexact(p.dtype) and not self.work.domains[p.name].known]
-        label = style.name if free or style.special else "in range"
+        label = style.name if free or style.special else "random values in range"
         sized = shape_text(max(shapes.values(), key=math.prod, default=()))
         stretched = style.stretched and any(not domain.known for domain in self.work.domains.values())
-        return self.add(Case(f"{next(self.numbers)}: {label} {sized}", calls, extreme=extreme, stretched=stretched))
+        return self.add(
+            Case(f"{next(self.numbers)}: {label}, shape {sized}", calls, extreme=extreme, stretched=stretched)
+        )
 
     def explore(self, sizes: Sizes, batch: int, style: Style) -> Case | None:
         """Draw a case, and count what it reaches."""
@@ -140,6 +151,7 @@ class Casebook:
 
     def _left_the_domain(self, case: Case, floats: list[Array]) -> bool:
         """NaN says so. Minus infinity is an ordinary masked logit, unless only a guessed scale brings it on."""
+        floats = [array for array in floats if not is_finite(array)]
         if any(np.isnan(array).any() or np.isposinf(array).any() for array in floats):
             return True
         if not case.stretched or not any(np.isneginf(array).any() for array in floats):

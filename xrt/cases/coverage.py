@@ -14,6 +14,7 @@ from xrt.cases.domains import COMPARISONS, table_rows
 from xrt.cases.landmarks import constant
 from xrt.core.report import CoverageSummary
 from xrt.core.tensors import Array
+from xrt.core.wording import COUNTED
 from xrt.graphs.graph import Graph, Node
 from xrt.graphs.layers import Layers, is_product, scopes, weight_of
 
@@ -155,11 +156,12 @@ class Coverage:
 
     def summary(self, layers: Layers) -> CoverageSummary:
         marks, counts = list(self._marks(layers)), {}
-        for kind in ("weighted layers", "channels", "threshold sides", "table rows"):
+        for kind in COUNTED:
             if own := [(done, total) for name, done, total, _ in marks if name == kind]:
                 counts[kind] = (sum(done for done, _ in own), sum(total for _, total in own))
         untested = list(dict.fromkeys(rest for _, done, total, rest in marks if rest and done < total))
-        text = ", ".join(f"{done:,} of {total:,} {name}" for name, (done, total) in counts.items()) or "every op"
+        text = ", ".join(f"{done:,} of {total:,} {COUNTED[name]}" for name, (done, total) in counts.items())
+        text = text or "every op"
         if untested:
             more = f" and {len(untested) - _NAMED} more" if len(untested) > _NAMED else ""
             text += f"; untested: {', '.join(untested[:_NAMED])}{more}"

@@ -81,7 +81,9 @@ class Extras:
 
     def add(self, label: str, calls: Sequence[Tensors], guessed: bool = False) -> Case | None:
         sized = shape_text(max((array.shape for array in calls[0].values()), key=math.prod, default=()))
-        case = self.book.add(Case(f"{next(self.book.numbers)}: {label} {sized}", tuple(calls), stretched=guessed))
+        case = self.book.add(
+            Case(f"{next(self.book.numbers)}: {label}, shape {sized}", tuple(calls), stretched=guessed)
+        )
         if case and case.extreme:
             del self.book.work.reference[case]
             return None

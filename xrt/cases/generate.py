@@ -45,11 +45,11 @@ class Style:
         return self.scale > 1
 
 
-NORMAL = Style("normal", padded=True)
-UNIT = Style("0..1", uniform=True)
-PIXELS = Style("0..255", 255, uniform=True, whole=True, padded=True, distinct=3)
-WIDE = Style("normal x 8", 8, distinct=1)
-SMALL = Style("normal x 0.01", 0.01)
+NORMAL = Style("random values of size 1", padded=True)
+UNIT = Style("random values from 0 to 1", uniform=True)
+PIXELS = Style("random values from 0 to 255", 255, uniform=True, whole=True, padded=True, distinct=3)
+WIDE = Style("random values of size 8", 8, distinct=1)
+SMALL = Style("random values of size 0.01", 0.01)
 
 Sizes = Mapping[str, Shape]
 
@@ -162,8 +162,11 @@ class Generator:
             return self._in_range(domain, shape, style) if domain.known else self._integers(port, domain, shape, style)
         if domain.known and style.special != "beyond":
             return self._spiced(self._in_range(domain, shape, style), style, port.dtype)
-        centre, spread = self.frames.get(port.name, (0, 1)) if style.special == "framed" else (0, 1)
-        return self._spiced(centre + spread * self._floats(shape, style), style, port.dtype)
+        values = self._floats(shape, style)
+        if style.special == "framed" and port.name in self.frames:
+            centre, spread = self.frames[port.name]
+            values = centre + spread * values
+        return self._spiced(values, style, port.dtype)
 
     def _integers(self, port: Port, domain: Domain, shape: tuple[int, ...], style: Style) -> Array:
         top = min(max(10, int(10 * style.scale)), integer_limits(port.dtype).max)
@@ -173,7 +176,12 @@ class Generator:
     def _floats(self, shape: tuple[int, ...], style: Style) -> Array:
         values = (self.rng.random if style.uniform else self.rng.standard_normal)(shape, np.float32)
         if (smooth := self._smooth(shape)) is not None:
-            values = 0.35 * values + 0.65 * smooth if style.uniform else 0.7 * values + 2.4 * (smooth - 0.5)
+            # In place, as an image may be huge.
+            values *= 0.35 if style.uniform else 0.7
+            smooth -= 0 if style.uniform else 0.5
+            smooth *= 0.65 if style.uniform else 2.4
+            values += smooth
+            del smooth
         values = values * style.scale
         return np.rint(values) if style.whole else values
 
@@ -186,7 +194,7 @@ class Generator:
         # Each image and channel gets its own brightness, which is what survives a global average.
         coarse **= np.exp(self.rng.uniform(-1, 1, np.where(sides, 1, shape)))
         picks = [np.arange(size) * have // size for size, have in zip(shape, coarse.shape)]
-        return np.asarray(coarse[np.ix_(*picks)], np.float32)
+        return coarse.astype(np.float32)[np.ix_(*picks)]
 
     def _in_range(self, domain: Domain, shape: tuple[int, ...], style: Style) -> Array:
         low, high = domain.low, domain.high

@@ -5,7 +5,7 @@ from __future__ import annotations
 import contextlib
 import dataclasses
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 
 import numpy as np
 
@@ -31,6 +31,7 @@ from xrt.readers.fit import fixed_value
 from xrt.readers.labels import read_labels
 from xrt.sources.subject import Subject
 
+Shapes = Mapping[str, tuple[int, ...]]
 # In the work units of `casework`: a fraction of a second of one runtime.
 BUDGET = 4e9
 THOROUGH_FACTOR = 8
@@ -41,17 +42,23 @@ MIN_ROWS, MAX_ROWS = 6, 160
 MAX_STATIC_CASES = 12
 # Cases aimed at table rows may cost this many budgets, in at most this many cases of this many rows.
 AIMED_BUDGETS, MAX_AIMED_CASES, MAX_AIMED_ROWS = 8, 48, 4096
-_SCALES_UP = (Style("normal x 64", 64), Style("normal x 4096", 4096))
+_SCALES_UP = (Style("random values of size 64", 64), Style("random values of size 4096", 4096))
 _STIRRING = (PIXELS, WIDE, SMALL, PIXELS, UNIT, PIXELS)
-_FRAMED = (Style("its own scale", padded=True, special="framed"), Style("its own scale x 3", 3, special="framed"))
-_POSITIVE = (Style("0..4", 4, uniform=True), Style("0..0.1", 0.1, uniform=True))
+_FRAMED = (
+    Style("the scale that it normalises", padded=True, special="framed"),
+    Style("three times the scale that it normalises", 3, special="framed"),
+)
+_POSITIVE = (
+    Style("random values from 0 to 4", 4, uniform=True),
+    Style("random values from 0 to 0.1", 0.1, uniform=True),
+)
 _THOROUGH = (
-    Style("ties", 2, special="ties"),
+    Style("values that tie", 2, special="ties"),
     Style("constant rows", special="constant", distinct=1),
     Style("signed zeros", special="zeros"),
-    Style("normal x 0.0001", 1e-4, special="beyond"),
-    Style("normal x 100", 100, special="beyond"),
-    Style("normal x 10000", 1e4, special="beyond"),
+    Style("random values of size 0.0001", 1e-4, special="beyond"),
+    Style("random values of size 100", 100, special="beyond"),
+    Style("random values of size 10000", 1e4, special="beyond"),
     Style("NaN and infinity", special="non-finite"),
 )
 
@@ -101,7 +108,9 @@ class Planner:
             self.work.domains[port.name] = found
         self._book = Casebook(source, self.work, len(self._given.cases) + 1)
 
-    def run(self, pinned: Sizes, file: Counterpart | None = None) -> Casework:
+    def run(
+        self, pinned: Sizes, file: Counterpart | None = None, most_rows: Callable[[Shapes], int] | None = None
+    ) -> Casework:
         """`pinned` are sizes that the ONNX file has fixed. Raises `Stopped` if the source cannot run at all."""
         self._book.reference.load()
         for case in self._given.cases:
@@ -111,7 +120,7 @@ class Planner:
         given = {name: tuple(array.shape) for name, array in self._fixed.items()}
         pinned = {**pinned, **given, **self.shapes}
         if not self._options.only_inputs and len(self._fixed) < len(self._source.inputs):
-            self._add_generated(pinned, file)
+            self._add_generated(pinned, file, most_rows)
         elif not self.work.reference:
             self._add_given(Case("--value", (self._fixed,) * self._book.calls, given=True))
         self._add_companions()
@@ -142,8 +151,13 @@ class Planner:
             candidates = [own, *(sizes for sizes in candidates if sizes != own)]
         return candidates
 
-    def _add_generated(self, pinned: Sizes, file: Counterpart | None) -> None:
-        if (start := find_start(self._book, self._source.graph, self._candidate_sizes(pinned))) is None:
+    def _add_generated(
+        self, pinned: Sizes, file: Counterpart | None, most_rows: Callable[[Shapes], int] | None
+    ) -> None:
+        candidates = self._candidate_sizes(pinned)
+        if most_rows and candidates:
+            self._book.limit_rows(most_rows(generate.with_batch(candidates[0], 1)))
+        if (start := find_start(self._book, self._source.graph, candidates)) is None:
             return
         sizes, others, first = start.sizes, start.others, start.case
         budget = BUDGET * (THOROUGH_FACTOR if self._options.thorough else 1)
@@ -178,11 +192,13 @@ class Planner:
         if not batched:  # a fixed batch cannot grow, so there are more cases instead
             repeats = int(min(MAX_STATIC_CASES, budget // (self._book.row_work + self._book.fixed_work + 1), rows))
             plan += [(NORMAL, 1), (UNIT, 1), (PIXELS, 1)] * max(0, (repeats - len(plan)) // 3) or [(NORMAL, 1)]
-        return plan
+        # Rows that do not fit in one batch go into further ones.
+        most = self._book.most_rows
+        return [(style, min(most, count - at)) for style, count in plan for at in range(0, count, most)]
 
     def _add_ordinary(self, sizes: Sizes, first: Case, plan: Sequence[tuple[Style, int]], batched: bool) -> None:
         for style, batch in plan:
-            lead = first if batched and self._book.least_batch == 1 and not self.work.twins else None
+            lead = first if batched and batch > 1 and self._book.least_batch == 1 and not self.work.twins else None
             if case := self._book.draw(sizes, batch, style, lead=lead) or self._book.draw(sizes, 1, style):
                 self._book.survey(case)
                 self.work.twins += [Twin(ROWS, first, case)] if lead and case.size > first.size else []
@@ -280,7 +296,11 @@ class Planner:
             affordable = int((AIMED_BUDGETS * budget - spent - self._book.fixed_work) / max(self._book.row_work, 1))
             batch = min(need, affordable, MAX_AIMED_ROWS) if batched else min(1, affordable)
             # A sliver of a large table is not worth a costly model's time; the weights are compared instead.
-            if batch < 1 or affordable * 2 < need or not self._book.explore(sizes, batch, Style("unread rows")):
+            if (
+                batch < 1
+                or affordable * 2 < need
+                or not self._book.explore(sizes, batch, Style("ids of table rows not yet read"))
+            ):
                 return
             spent += self._book.fixed_work + batch * self._book.row_work
 
@@ -310,7 +330,7 @@ class Planner:
         for scale in (0.1, 0.3, 3, 16, 32, 512):
             for uniform in (False, True):
                 before = self.work.coverage.reached()
-                style = Style(f"{'uniform' if uniform else 'normal'} x {scale:g}", scale, uniform)
+                style = Style(f"random values {'from 0 to' if uniform else 'of size'} {scale:g}", scale, uniform)
                 if (case := self._book.explore(sizes, batch, style)) and self.work.coverage.reached() == before:
                     del self.work.reference[case]
 

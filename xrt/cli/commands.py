@@ -2,8 +2,11 @@
 
 from __future__ import annotations
 
+import contextlib
+import sys
+from collections.abc import Callable
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, Any, NoReturn
 
 import typer
 
@@ -13,8 +16,9 @@ from xrt.commands.session import system_errors
 from xrt.core.errors import UsageError
 from xrt.core.options import Options
 from xrt.core.report import ExitCode
-from xrt.core.wording import counted
-from xrt.project import batch, config, guarding, selection
+from xrt.core.wording import counted, printable
+from xrt.project import batch, config, guarding, selection, watch
+from xrt.project.jobs import Job
 from xrt.readers.files import input_paths
 from xrt.storage.folder import reserved
 from xrt.storage.guard import Guard
@@ -34,11 +38,17 @@ Clear = Annotated[bool, typer.Option("--clear", metavar=" ", help="Delete the ru
 Gradient = Annotated[bool, typer.Option("--gradient", metavar=" ", help="Compare its registered gradient instead.")]
 
 
-def _run(models: list[str], given: dict[str, Any], run: bool) -> None:
+def _plan(models: list[str], given: dict[str, Any], run: bool) -> tuple[config.Config, list[Job]]:
     if given["no_config"] and given["config"]:
         raise UsageError("--config names a configuration, and --no-config asks for none.", "Drop one of them.")
     project = config.Config() if given["no_config"] else config.load(given["config"])
-    guard, jobs = guarding.guarded(selection.plan(models, flags.options(given), project, run), project)
+    return project, selection.plan(models, flags.options(given), project, run)
+
+
+def _checked(models: list[str], given: dict[str, Any], run: bool, workers: Workers) -> Callable[[], NoReturn]:
+    """Do the work, and return what tells the result."""
+    project, jobs = _plan(models, given, run)
+    guard, jobs = guarding.guarded(jobs, project)
     files = flags.reports(given)
     for name, path in flags.reports(project.command if run else {}).items():
         if not path == output.STANDARD_OUTPUT in files.values():  # a flag that takes it takes it from these too
@@ -48,17 +58,47 @@ def _run(models: list[str], given: dict[str, Any], run: bool) -> None:
     at_once, scheduler = selection.parallelism(given["jobs"], given["scheduler"], project) if run else (1, None)
     with output.progress() as progress:
         if len(jobs) == 1 and at_once >= 1 and not scheduler:
-            with Workers() as workers:
-                report = jobs[0].attempt(workers, progress)
+            report = jobs[0].attempt(workers, progress)
         else:
-            report = batch.check_many(jobs, progress, at_once, scheduler)
-    outlet.deliver(report, guarding.deliver(guard, jobs, report))
+            report = batch.check_many(jobs, progress, at_once, scheduler, workers)
+    return lambda: outlet.deliver(report, guarding.deliver(guard, jobs, report))
+
+
+def _run(models: list[str], given: dict[str, Any], run: bool) -> None:
+    with Workers() as workers:
+        tell = _checked(models, given, run, workers)
+    tell()
+
+
+def _watch(models: list[str], given: dict[str, Any]) -> None:
+    project, jobs = _plan(models, given, True)  # misuse that no save can mend ends the command
+
+    def look() -> watch.Stamps:
+        nonlocal jobs
+        with contextlib.suppress(UsageError):  # the configuration is half written, which its check will say
+            jobs = _plan(models, given, True)[1]
+        return watch.stamps([*watch.watched(jobs), *filter(None, [project.file])])
+
+    seen = look()
+    with Workers() as workers:
+        while True:
+            try:
+                tell = _checked(models, given, True, workers)
+                if look() == seen:  # or the verdict would be on files that are gone
+                    tell()
+            except UsageError as error:
+                print(f"error: {printable(str(error))}", file=sys.stderr)
+            except typer.Exit:
+                pass
+            sys.stdout.flush()
+            print(f"xrt: watching {counted(len(seen), 'file')}; Ctrl-C stops.", file=sys.stderr, flush=True)
+            seen = watch.next_change(seen, look)
 
 
 @flags.declared()
 def check(models: Annotated[list[str] | None, _MODELS] = None, **given: Any) -> None:
     """Export, validate, run, compare and diagnose."""
-    _run(models or [], given, run=True)
+    return _watch(models or [], given) if given["watch"] else _run(models or [], given, run=True)
 
 
 @flags.declared()

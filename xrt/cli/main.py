@@ -4,9 +4,10 @@ from __future__ import annotations
 
 import sys
 import traceback
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
+from typer.core import TyperCommand, TyperGroup
 
 from xrt.cli import commands
 from xrt.core import signals
@@ -15,9 +16,30 @@ from xrt.core.errors import UsageError
 from xrt.core.report import ExitCode
 from xrt.core.wording import printable
 
-app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False)
+
+class _Plain:
+    """Left to itself, typer shows Python's types, and doubles the brackets and dots of an argument."""
+
+    def get_params(self, context: Any) -> Any:
+        params = super().get_params(context)  # type: ignore[misc]
+        for param in params:
+            if param.param_type_name == "argument" or param.is_flag:
+                param.display_type_rich = lambda ctx: None
+        return params
+
+
+class _Group(_Plain, TyperGroup):
+    pass
+
+
+class _Command(_Plain, TyperCommand):
+    def collect_usage_pieces(self, context: Any) -> list[str]:
+        return ["[OPTIONS]", *(str(param.metavar) for param in self.params if param.param_type_name == "argument")]
+
+
+app = typer.Typer(cls=_Group, add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False)
 for _command in (commands.check, commands.export, commands.replay, commands.handover, commands.op, commands.doctor):
-    app.command()(_command)
+    app.command(cls=_Command)(_command)
 
 
 def _print_version(asked: bool) -> None:

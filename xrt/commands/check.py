@@ -4,13 +4,16 @@ from __future__ import annotations
 
 import contextlib
 import dataclasses
-from collections.abc import Collection, Iterator
+import functools
+import math
+from collections.abc import Collection, Iterator, Mapping
 from pathlib import Path
 
 from xrt.cases.casebook import Casework
 from xrt.cases.coverage import Coverage
 from xrt.cases.planner import Planner
 from xrt.cases.production import Counterpart
+from xrt.cases.room import Room
 from xrt.commands import releases, steps
 from xrt.commands.quantised import run as quantised
 from xrt.commands.replay import record
@@ -21,6 +24,7 @@ from xrt.core.errors import Stopped, UsageError
 from xrt.core.findings import Notes, of_file, of_model
 from xrt.core.options import Options
 from xrt.core.targets import Roster
+from xrt.core.tensors import numpy_dtype
 from xrt.core.wording import gist
 from xrt.diagnose.advice import of_precision
 from xrt.diagnose.refusals import explain_unloadable
@@ -36,6 +40,7 @@ from xrt.judge.accounting.stage import counterpart_of, with_witnesses
 from xrt.judge.quantised.simulation import Simulation
 from xrt.judge.standard import Outcome, Standard
 from xrt.judge.trials import REFUSALS, Trial, loading_meanwhile
+from xrt.sources import reads
 from xrt.sources.forms import Form
 from xrt.sources.subject import OnnxFile, Subject, TfModel
 from xrt.sources.workers import tensorflow_worker
@@ -46,6 +51,7 @@ from xrt.workers.session import Session
 
 def check(session: Session, form: Form, roster: Roster) -> Iterator[Result]:
     """Yields what is known after each stage, as a time-out may end the next."""
+    room = Room.of(str(form.path), reads.files_of(form), tensorflow=form.kind != "onnx")
     roster = releases.resolved(session, roster)
     source = _load(session, form, exports=roster.needs_onnx)
     _start_runtimes(source.session, roster)
@@ -56,7 +62,7 @@ def check(session: Session, form: Form, roster: Roster) -> Iterator[Result]:
     if result := _without_reference(form, source, export, paired, roster):
         yield result
         return
-    work, notes = _choose_cases(planner, source, paired, roster)
+    work, notes = _choose_cases(planner, source, paired, roster, room)
     export, paired = _for_pinned_releases(source, export, paired, roster, work)
     paired = paired.settled(work.reference) if paired else None
     notes += _interface(paired, planner.shapes) + _of_cut(source)
@@ -211,12 +217,21 @@ def _counterpart(paired: Paired | None) -> Counterpart | None:
     return Counterpart(paired.file.graph, names, converted=paired.unit is not None)
 
 
-def _choose_cases(planner: Planner, source: Subject, paired: Paired | None, roster: Roster) -> tuple[Casework, Notes]:
+def _most_rows(room: Room, source: Subject, paired: Paired | None, shapes: Mapping[str, tuple[int, ...]]) -> int:
+    inputs = max((math.prod(shapes[p.name]) * numpy_dtype(p.dtype).itemsize for p in source.inputs), default=0)
+    theirs = {link.onnx.name: shapes[link.source.name] for link in paired.inputs.links} if paired else {}
+    return room.most_rows(paired.file.model if paired and paired.runnable else None, theirs, inputs)
+
+
+def _choose_cases(
+    planner: Planner, source: Subject, paired: Paired | None, roster: Roster, room: Room
+) -> tuple[Casework, Notes]:
     source.session.progress.begin("running the reference")
     # The ONNX runtimes are idle while TensorFlow works through the cases.
     idle = roster.onnx_on_cpu if isinstance(source, TfModel) and paired and paired.runnable else []
-    with loading_meanwhile(paired.file if paired else source, idle):
-        work = planner.run(paired.pinned_sizes() if paired else {}, _counterpart(paired))
+    with loading_meanwhile(paired.file if paired else source, idle if not (paired and paired.file.is_heavy) else []):
+        most_rows = functools.partial(_most_rows, room, source, paired)
+        work = planner.run(paired.pinned_sizes() if paired else {}, _counterpart(paired), most_rows)
     findings = [of_model.about_inputs(text) for text in work.notes]
     if not work.cases:
         reason = "it did not finish" if work.rejection == "timeout" else str(work.rejection)

@@ -181,6 +181,7 @@ EVERY_FLAG = {
     **FLAGS,
     **COMMAND_FLAGS,
     "config": Flag("Read the settings from this TOML file.", "FILE", PROJECT, "export"),
+    "watch": Flag("Keep running, and check again whenever a model or its data changes.", "", PROJECT, kind=bool),
     "no_config": Flag("Ignore the settings in pyproject.toml.", "", PROJECT, "export", kind=bool),
 }
 

@@ -101,6 +101,23 @@ class Record(BaseModel):
         return self.model_validate({**dict(self), **fields})
 
 
+class Box(Record):
+    """One node of a drawing."""
+
+    name: str
+    op: str
+    detail: str = ""
+    reads: tuple[int, ...] = Field(default=(), description="The earlier boxes of its side that feed it, by index.")
+    marked: bool = Field(default=False, description="Whether it is part of the fault.")
+
+
+class Diagram(Record):
+    """The nodes around a fault, in running order. Beside a file, the source is shown as a fresh export has it."""
+
+    source: tuple[Box, ...] = ()
+    file: tuple[Box, ...] = ()
+
+
 class Finding(Record):
     model: str = ""
     severity: Severity
@@ -121,6 +138,7 @@ class Finding(Record):
     inconclusive: bool = Field(default=False, description="Whether it keeps the verdict from being a pass.")
     accepted: str | None = Field(default=None, description="The user's reason for accepting it, which made it a note.")
     evidence: dict[str, JsonValue] = Field(default={}, description="The values that the message was made from.")
+    diagram: Diagram | None = None
 
     def __hash__(self) -> int:
         return hash((self.code, self.message, self.targets))

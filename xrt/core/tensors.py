@@ -13,6 +13,8 @@ from typing import Any, BinaryIO
 
 import numpy as np
 
+from xrt.core import spill
+
 Array = np.ndarray
 Tensors = Mapping[str, np.ndarray]
 STRING = "string"
@@ -98,7 +100,8 @@ def write_tensor(file: BinaryIO, array: Array) -> str:
         part = np.asarray(part, order="C")
         header = {**np.lib.format.header_data_from_array_1_0(part), "fortran_order": False}
         np.lib.format.write_array_header_1_0(file, header)
-        file.write(part.reshape(-1).view(np.uint8).data)
+        for (block,) in spill.blocks(part, size=spill.CHUNK_ELEMENTS):
+            file.write(block.reshape(-1).view(np.uint8).data)
     return tag
 
 
@@ -112,16 +115,19 @@ def _parse_header(header: bytes) -> tuple[tuple[int, ...], np.dtype]:
     return shape, dtype
 
 
-def _read_array(file: BinaryIO) -> Array:
+def _read_array(file: BinaryIO, mapped: bool = False) -> Array:
     start = file.read(_PREAMBLE_BYTES)
     array = np.empty(*_parse_header(start + file.read(int.from_bytes(start[-2:], "little"))))
+    if mapped and spill.is_large(array):
+        return spill.view(file, array.dtype, array.shape, file.tell())
     if file.readinto(array.reshape(-1).view(np.uint8).data) != array.nbytes:  # type: ignore[attr-defined]
         raise ValueError("an array is cut short")
     return array
 
 
-def read_tensor(file: BinaryIO, tag: str) -> Array:
-    array = _read_array(file)
+def read_tensor(file: BinaryIO, tag: str, mapped: bool = False) -> Array:
+    """With `mapped`, a large one stays in the file, which must never be written again."""
+    array = _read_array(file, mapped and tag != STRING)
     if tag != STRING:
         return array.view(numpy_dtype(tag))
     data = _read_array(file).tobytes()
@@ -160,6 +166,16 @@ def real(array: Array) -> Array:
     return array.astype(np.float64)
 
 
+def or_zero(values: Array) -> Array:
+    """With 0 for NaN and infinity. `numpy.nan_to_num` takes five passes."""
+    return values if (finite := np.isfinite(values)).all() else np.where(finite, values, 0)
+
+
 def largest(array: Array) -> float:
     """The largest finite magnitude, or zero."""
-    return float(np.abs(np.nan_to_num(real(array), posinf=0, neginf=0)).max(initial=0))
+    parts = (or_zero(real(part)) for (part,) in spill.blocks(array))
+    return max(float(np.abs(part).max(initial=0)) for part in parts)
+
+
+def is_finite(array: Array) -> bool:
+    return not is_inexact(dtype_name(array)) or all(np.isfinite(part).all() for (part,) in spill.blocks(array))

@@ -56,3 +56,12 @@ def number(value: float | str | None, beside: float | str | None = None) -> str:
 
 def sentence(text: str) -> str:
     return f"{text[:1].upper()}{text[1:]}."
+
+
+# What coverage counts: each key of a report's `counts`, and its words on screen.
+COUNTED = {
+    "weighted layers": "weighted layers used",
+    "channels": "ReLU channels fired",
+    "threshold sides": "branches of clamps and comparisons taken",
+    "table rows": "table rows read",
+}

@@ -11,9 +11,10 @@ from xrt.core import targets
 from xrt.core.cases import Case
 from xrt.core.errors import Stopped
 from xrt.core.findings import Notes, of_file, with_evidence
-from xrt.core.report import Finding
+from xrt.core.report import Diagram, Finding
 from xrt.core.wording import counted
 from xrt.diagnose import cure, exports, repro
+from xrt.diagnose.diagram import around
 from xrt.diagnose.excerpt import Excerpt
 from xrt.diagnose.faults import fault_of
 from xrt.diagnose.taps import step
@@ -75,7 +76,12 @@ def _finding(outcome: Outcome, found: account.Place, at: Place) -> Finding:
     finding, text = of_file.shown_when(at.of(_plain(outcome, found, at)), found.condition), found.description.text
     if op := mended_op(outcome.source, found.description.source_nodes):
         text = f"with its {op} written in ONNX, {text}"
-    return with_evidence(finding, difference=text).but(why=text, case=found.case and found.case.name)
+    said, region = found.description, found.difference.region
+    diagram = Diagram(
+        source=around(region.probes.source.graph, said.source_nodes, region.end.source),
+        file=around(region.probes.file.graph, () if said.lacks else said.nodes, region.end.file),
+    )
+    return with_evidence(finding, difference=text).but(why=text, case=found.case and found.case.name, diagram=diagram)
 
 
 def _with_repro(outcome: Outcome, paired: Paired, found: account.Place, finding: Finding, at: Place) -> Finding:

@@ -18,6 +18,7 @@ from xrt.core.findings import Notes, of_file, of_run
 from xrt.core.report import Culprit, Finding, Kind, Severity
 from xrt.core.wording import gist
 from xrt.diagnose.advice import advised, fresh_export_passes, way_out
+from xrt.diagnose.diagram import drawn
 from xrt.diagnose.explain import Failure, Known, explain_mismatch
 from xrt.diagnose.refusals import explain_refusal
 from xrt.diagnose.releases import with_releases
@@ -133,4 +134,4 @@ def diagnose(outcome: Outcome, weights: Sequence[Finding]) -> Notes:
     findings = [with_releases(outcome, finding) for finding in _with_weights(_merged(failures, known), weights)]
     # What is known comes before what is not, and a wrong file before the runtimes that trip over it.
     findings.sort(key=lambda f: (f.culprit is Culprit.UNKNOWN, f.culprit is not Culprit.EXPORT))
-    return dataclasses.replace(notes, findings=[advised(outcome, f, fresh) for f in findings])
+    return dataclasses.replace(notes, findings=[drawn(outcome, advised(outcome, f, fresh)) for f in findings])

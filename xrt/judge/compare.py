@@ -1,10 +1,13 @@
 """Compare one output with its reference, given an allowance."""
 
+import dataclasses
 import math
+from collections.abc import Iterable
 from dataclasses import dataclass
 
 import numpy as np
 
+from xrt.core import spill
 from xrt.core.cases import shape_text
 from xrt.core.tensors import STRING, Array, dtype_name, is_inexact, real
 from xrt.core.wording import number
@@ -61,12 +64,40 @@ def deviation(actual: Array | None, reference: Array, allowance: Allowance) -> D
         return Deviation(math.inf, misfit=f"type {dtype_name(actual)}, not {dtype_name(reference)}")
     if not reference.size:
         return Deviation(0.0)
+    if spill.is_large(reference):
+        return _in_blocks(actual, reference, allowance)
+    return _compared(actual, reference, allowance)[0]
+
+
+def _in_blocks(actual: Array, reference: Array, allowance: Allowance) -> Deviation:
+    found, start, rows = [], 0, np.zeros(len(reference), bool)
+    for want, got, amount, unjudged in spill.blocks(reference, actual, allowance.amount, allowance.unjudged):
+        part, wrong = _compared(got, want, Allowance(amount, unjudged))
+        rows[(start + np.flatnonzero(wrong)) // (reference.size // len(reference))] = True
+        found.append((part, start + part.index[0]))
+        start += want.size
+    worst, at = max(found, key=lambda each: each[0].score)
+    failing = [part for part, _ in found if part.wrong]
+    return dataclasses.replace(
+        worst,
+        index=tuple(map(int, np.unravel_index(at, reference.shape))),
+        wrong=sum(part.wrong for part in failing),
+        wrong_rows=int(rows.sum()),
+        unjudged=sum(part.unjudged for part, _ in found),
+        only_non_finite=bool(failing) and all(part.only_non_finite for part in failing),
+    )
+
+
+def _compared(actual: Array, reference: Array, allowance: Allowance) -> tuple[Deviation, Array]:
+    """With the mask of the wrong elements."""
     if is_inexact(dtype_name(reference)):
         got, want = real(actual), real(reference)
         finite = np.isfinite(got) & np.isfinite(want)
         with np.errstate(all="ignore"):
-            errors = np.where(finite, np.abs(got - want), np.inf)
-            errors = np.where((got == want) | (np.isnan(got) & np.isnan(want)), 0.0, errors)
+            errors = np.abs(got - want)
+            if not finite.all():
+                same = (got == want) | (np.isnan(got) & np.isnan(want))
+                errors = np.where(same, 0.0, np.where(finite, errors, np.inf))
             scores = np.where(errors > 0, errors / allowance.amount, 0.0)
     else:
         got, want, finite = actual, reference, np.ones(reference.shape, bool)
@@ -76,7 +107,7 @@ def deviation(actual: Array | None, reference: Array, allowance: Allowance) -> D
     index = tuple(int(i) for i in np.unravel_index(scores.argmax(), scores.shape))
     wrong = scores > 1
     exact = not is_inexact(dtype_name(reference))
-    return Deviation(
+    found = Deviation(
         score=float(scores[index]),
         index=index,
         expected=_item(want[index]),
@@ -88,10 +119,14 @@ def deviation(actual: Array | None, reference: Array, allowance: Allowance) -> D
         unjudged=skipped,
         only_non_finite=bool(wrong.any() and not (wrong & finite).any()),
     )
+    return found, wrong
 
 
-def cosine(actual: Array, reference: Array) -> float | None:
-    got, want = real(actual).ravel(), real(reference).ravel()
+def cosine(pairs: Iterable[tuple[Array, Array]]) -> float | None:
+    """Between all the first arrays, end to end, and all the second."""
+    sums = np.zeros(3)
     with np.errstate(all="ignore"):
-        value = got @ want / (np.linalg.norm(got) * np.linalg.norm(want))
+        for got, want in (map(np.ravel, map(real, parts)) for pair in pairs for parts in spill.blocks(*pair)):
+            sums += got @ want, got @ got, want @ want
+        value = sums[0] / (np.sqrt(sums[1]) * np.sqrt(sums[2]))
     return float(value) if np.isfinite(value) else None

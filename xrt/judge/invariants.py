@@ -1,11 +1,13 @@
 """What must hold of an output on every target. It is derived from the source, as the export may be the broken party."""
 
+import dataclasses
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
 
+from xrt.core import spill
 from xrt.core.cases import Port
 from xrt.core.tensors import STRING, Array, dtype_name, float_format, is_float, real
 from xrt.core.wording import number
@@ -161,6 +163,19 @@ def _broken(invariant: Invariant, array: Array, epsilon: float) -> tuple[Array, 
         return totals, np.nan_to_num(np.abs(totals - 1) - slack, nan=0.0)
 
 
+def _is_kept_in_blocks(invariant: Invariant, array: Array, epsilon: float) -> bool:
+    """Clears a large array without copying it whole."""
+    along_rows = invariant.kind in ("finite", "range") or invariant.axis in (-1, array.ndim - 1)
+    if not spill.is_large(array) or not along_rows:
+        return False
+    width, by_row = (
+        1 if invariant.kind in ("finite", "range") else array.shape[-1],
+        dataclasses.replace(invariant, axis=-1),
+    )
+    found = (_broken(by_row, part.reshape(-1, width), epsilon) for (part,) in spill.blocks(array, unit=width))
+    return not any(each is not None and (each[1] > 0).any() for each in found)
+
+
 def violation(
     invariant: Invariant, array: Array, reference: Array | None, coarsest: str = "float32"
 ) -> Violation | None:
@@ -168,7 +183,7 @@ def violation(
     if not isinstance(array, np.ndarray) or dtype_name(array) == STRING or not array.size:
         return None
     epsilon = max(float_format(dtype)[0] for dtype in (coarsest, "float32")) if is_float(dtype_name(array)) else 0.0
-    if (found := _broken(invariant, array, epsilon)) is None:
+    if _is_kept_in_blocks(invariant, array, epsilon) or (found := _broken(invariant, array, epsilon)) is None:
         return None
     values, excess = found
     if reference is not None and not invariant.expected and (own := _broken(invariant, reference, epsilon)) is not None:

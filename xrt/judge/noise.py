@@ -1,11 +1,13 @@
 """Turn probe runs into each element's rounding noise. docs/verdict.md gives the rule and its reasons."""
 
-from collections.abc import Sequence
+import functools
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
-from xrt.core.tensors import Array, dtype_name, float_format, is_inexact, real
+from xrt.core import spill
+from xrt.core.tensors import Array, dtype_name, float_format, is_inexact, or_zero, real
 
 # Elements this many binary exponents apart share a floor. One median for a whole tensor would hide
 # a zeroed column of 1e-3 beside columns of 1e6.
@@ -16,6 +18,8 @@ SMALLEST = 8
 SMOOTH_SHARE = 0.5
 # A median of this many elements is as good as one of them all.
 _SAMPLE = 1 << 15
+# In a huge tensor, each stretch of this many elements has floors of its own.
+_FLOORED = 1 << 19
 
 
 @dataclass(frozen=True)
@@ -47,23 +51,26 @@ class Allowance:
 def float_steps(reference: Array, dtype: str | None = None) -> Array:
     """One step of each value, and at least the smallest normal float32: TensorFlow flushes subnormals."""
     epsilon, tiny = float_format(dtype or dtype_name(reference))
-    values = np.nan_to_num(real(reference), nan=0.0, posinf=0.0, neginf=0.0)
+    values = or_zero(real(reference))
     binades = np.where(values == 0, 0.0, np.ldexp(0.5, np.frexp(values)[1]))
     return np.maximum(binades * epsilon, max(tiny * epsilon, min(tiny, float_format("float32")[1])))
+
+
+def _judging_all(amount: Callable[[Array], Array], reference: Array) -> Allowance:
+    (amounts,) = spill.blockwise(lambda part: [np.asarray(amount(part))], reference)
+    return Allowance(amounts, np.zeros(amounts.shape, bool))
 
 
 def fixed(reference: Array, atol: float, rtol: float) -> Allowance:
     if not is_inexact(dtype_name(reference)):
         return by_steps(reference, 0)
-    values = np.nan_to_num(real(reference), nan=0.0, posinf=0.0, neginf=0.0)
-    return Allowance(np.asarray(atol + rtol * np.abs(values)), np.zeros(values.shape, bool))
+    return _judging_all(lambda part: atol + rtol * np.abs(or_zero(real(part))), reference)
 
 
 def by_steps(reference: Array, limit: float) -> Allowance:
     if not is_inexact(dtype_name(reference)):
         return Allowance(np.zeros(reference.shape), np.zeros(reference.shape, bool))
-    steps = np.asarray(float_steps(reference) * limit)
-    return Allowance(steps, np.zeros(steps.shape, bool))
+    return _judging_all(lambda part: float_steps(part) * limit, reference)
 
 
 def measured(
@@ -77,30 +84,37 @@ def measured(
         for probe in usable:
             flipped |= probe != reference
         return Allowance(np.zeros(reference.shape), flipped, unstable)
+    amount, unjudged = spill.blockwise(
+        functools.partial(_noise, units, limit, dtype), reference, *usable, size=_FLOORED
+    )
+    return Allowance(amount, unjudged, unstable)
+
+
+def _noise(units: float, limit: float, dtype: str | None, reference: Array, *usable: Array) -> tuple[Array, Array]:
     values = real(reference)
     squares, unjudged = np.zeros(values.shape), np.zeros(values.shape, bool)
     with np.errstate(all="ignore"):
         for moved in map(real, usable):
             unjudged |= np.isfinite(moved) != np.isfinite(values)
-            squares += np.nan_to_num(moved - values, nan=0.0, posinf=0.0, neginf=0.0) ** 2
+            squares += or_zero(moved - values) ** 2
         noise = np.sqrt(squares / max(len(usable), 1)) / units
         noise = np.maximum(np.maximum(noise, _floors(values, noise)), float_steps(reference, dtype))
-    return Allowance(np.asarray(noise * limit), unjudged, unstable)
+    return np.asarray(noise * limit), unjudged
 
 
 def _floors(values: Array, noise: Array) -> Array:
     """A few probes can leave one element unmoved by luck, so each takes the median noise of its like."""
-    sizes, noise = np.nan_to_num(np.abs(values), nan=0.0, posinf=0.0).ravel(), np.ravel(noise)
+    sizes, noise = or_zero(np.abs(values)).ravel(), np.ravel(noise)
     exponents = np.frexp(sizes)[1]
     sample = np.flatnonzero(sizes)
     if sample.size > _SAMPLE:
         sample = np.random.default_rng(0).choice(sample, _SAMPLE, replace=False)
     floors = np.zeros(sizes.shape)
     if sample.size:
-        lowest = int(exponents[sizes > 0].min())
-        table = np.zeros(int(exponents[sizes > 0].max()) - lowest + 1)
+        lowest = int((present := exponents[sizes > 0]).min())
+        table = np.zeros(int(present.max()) - lowest + 1)
         sampled_exponents, sampled_noise = exponents[sample], noise[sample]
-        for offset in np.flatnonzero(np.bincount(exponents[sizes > 0] - lowest)):
+        for offset in np.flatnonzero(np.bincount(present - lowest)):
             near = sampled_noise[np.abs(sampled_exponents - (lowest + offset)) <= NEIGHBOUR_EXPONENTS]
             if near.size and np.count_nonzero(near) >= SMOOTH_SHARE * near.size:
                 table[offset] = np.median(near[near > 0])

@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
+from xrt.core import spill
 from xrt.core.cases import Case, output_of
 from xrt.core.errors import Stopped
 from xrt.core.tensors import Array, Tensors, dtype_name, float_format, is_float, is_inexact, largest, real
@@ -238,8 +239,8 @@ class Oracle:
             if found.error is None or not math.isfinite(found.error):
                 return True
             with np.errstate(all="ignore"):
-                sizes, errors = np.abs(real(expected)), np.abs(real(outputs[key]) - real(expected))
-            if errors[np.isfinite(errors)].max(initial=0) > GROSS * sizes[np.isfinite(sizes)].max(initial=0):
+                error = max(largest(real(got) - real(want)) for want, got in spill.blocks(expected, outputs[key]))
+            if error > GROSS * largest(expected):
                 return True
         return False
 

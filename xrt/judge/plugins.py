@@ -54,9 +54,13 @@ def _export_under(standard: Standard, source: TfModel, *plugins: Plugin) -> Pair
     """Only the stock route keeps the placements that let a vendor's optimiser in."""
     session = source.session
     path = session.scratch / f"export-with-{plugins[0].library if plugins else 'no-plugin'}.onnx"
+    states: dict[str, str] = {}
     try:
-        result = exporting.convert(source, path, source.placed or session.options.stock, plugins)
-        return Paired.of(source, exporting.open_file(session, path), result["states"]).settled(standard.work.reference)
+        if session.options.python:
+            exporting.convert_there(source, path, plugins)
+        else:
+            states = exporting.convert(source, path, source.placed or session.options.stock, plugins)["states"]
+        return Paired.of(source, exporting.open_file(session, path), states).settled(standard.work.reference)
     except (Stopped, Unreadable) as error:
         return error
 
@@ -65,12 +69,10 @@ def _export_trial(standard: Standard, source: TfModel, plugin: Plugin) -> Trial 
     def unchecked(reason: str) -> Notes:
         return Notes(unchecked=[f"Exports under {plugin.library}: {reason}."])
 
-    if source.session.options.python:
-        return unchecked("the plugin belongs to the --python environment")
     source.session.progress(f"exporting under the plugin {plugin.library}")
     suspect, control = _export_under(standard, source, plugin), _export_under(standard, source)
     if isinstance(control, Exception):
-        return unchecked("the model does not export without it either")
+        return unchecked("the same export fails without it too")
     if isinstance(suspect, Stopped) and suspect.blameless:
         return Notes([of_run.killed(f"The export under {plugin}", gist(suspect.message))], cut_short=True)
     if isinstance(suspect, Exception):

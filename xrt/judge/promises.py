@@ -11,7 +11,7 @@ from xrt.cases.twins import REPEATS, SIZES, Twin
 from xrt.core.cases import Case, output_of, require_port
 from xrt.core.findings import Notes, of_model
 from xrt.core.report import Culprit, Finding, Kind, Severity
-from xrt.core.tensors import Array, Tensors, dtype_name, is_float, real
+from xrt.core.tensors import Array, Tensors, dtype_name, is_finite, is_float, real
 from xrt.graphs.precision import is_quantised
 from xrt.judge import invariants, properties
 from xrt.judge.compare import deviation
@@ -51,7 +51,7 @@ def _breaches(
         for key, array in outputs.items():
             if output_of(key) != invariant.output or (case.extreme and invariant.expected):
                 continue
-            if invariant.kind == "finite" and isinstance(array, np.ndarray) and not np.isfinite(real(array)).all():
+            if invariant.kind == "finite" and isinstance(array, np.ndarray) and not is_finite(array):
                 # Where rounding alone can overflow, the reference being finite proves nothing.
                 allowance = oracle.allowances(case, 2)[key]
                 if invariant.output in oracle.random or deviation(array, reference[case][key], allowance).agrees:
@@ -141,9 +141,9 @@ def source_findings(standard: Standard) -> Notes:
 
 
 def _nan_from_finite(case: Case, outputs: Tensors) -> Iterator[Finding]:
-    finite = all(not is_float(dtype_name(a)) or np.isfinite(a).all() for a in case.feeds.values())
-    counts = {key: int(np.isnan(a).sum()) for key, a in outputs.items() if is_float(dtype_name(a))}
-    if finite and any(counts.values()) and not case.extreme:
+    floats = {key: a for key, a in outputs.items() if is_float(dtype_name(a)) and not is_finite(a)}
+    counts = {key: int(np.isnan(array).sum()) for key, array in floats.items()}
+    if any(counts.values()) and not case.extreme and all(map(is_finite, case.feeds.values())):
         yield of_model.source_gives_nan([key for key in counts if counts[key]], sum(counts.values())).but(
             case=case.name
         )

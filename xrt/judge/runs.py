@@ -6,6 +6,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from xrt.core import spill
 from xrt.core.cases import output_of
 from xrt.core.errors import Stopped
 from xrt.core.report import Comparison, Cost, Placement, Run, Status
@@ -60,16 +61,20 @@ def tie_share(outcome: Outcome, trial: Trial) -> float:
 
 
 def _extremes(pairs: Pairs) -> dict[str, float]:
-    values = np.concatenate([np.zeros(0), *(real(actual).ravel() for actual, _ in pairs)])
-    values = values[~np.isnan(values)]
-    return {"low": float(values.min()), "high": float(values.max())} if values.size else {}
+    parts = (real(part) for actual, _ in pairs if actual.size for (part,) in spill.blocks(actual))
+    ends = np.array([(np.fmin.reduce(part, None), np.fmax.reduce(part, None)) for part in parts])
+    ends = ends[~np.isnan(ends)]
+    return {"low": float(ends.min()), "high": float(ends.max())} if ends.size else {}
 
 
 def _likeness(pairs: Pairs) -> dict[str, float | None]:
-    alike = [(real(a), real(e)) for a, e in pairs if a.shape == e.shape and is_float(dtype_name(e)) and a.size]
-    hits = [np.ravel(a.argmax(-1) == e.argmax(-1)) for a, e in alike if e.ndim > 1 and e.shape[-1] > 1]
-    sides = [np.concatenate([array.ravel() for array in side]) for side in zip(*alike)]
-    return {"cosine": cosine(*sides) if alike else None, "top1": float(np.concatenate(hits).mean()) if hits else None}
+    alike = [(a, e) for a, e in pairs if a.shape == e.shape and is_float(dtype_name(e)) and a.size]
+    hits = rows = 0
+    for actual, expected in (pair for pair in alike if pair[1].ndim > 1 and pair[1].shape[-1] > 1):
+        for parts in spill.blocks(actual, expected, unit=(width := expected.shape[-1])):
+            same = np.equal(*(real(part).reshape(-1, width).argmax(-1) for part in parts))
+            hits, rows = hits + int(same.sum()), rows + same.size
+    return {"cosine": cosine(alike), "top1": hits / rows if rows else None}
 
 
 def _statistics(outcome: Outcome, trial: Trial, output: str) -> dict[str, object]:

@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
 from xrt.cases.spread import spreads
+from xrt.core import spill
 from xrt.core.tensors import Array, dtype_name, is_inexact, real
 from xrt.judge.noise import Allowance
 
@@ -28,6 +30,15 @@ class Signal:
     best: int = 0
 
 
+def _usual_amount(output: Array, allowance: Allowance) -> float | None:
+    """The root mean square over the elements that are judged, if any are."""
+    total, count = 0.0, 0
+    for values, amount, unjudged in spill.blocks(output, allowance.amount, allowance.unjudged):
+        judged = ~unjudged & np.isfinite(real(values)) if is_inexact(dtype_name(values)) else ~unjudged
+        total, count = total + float(np.sum(amount[judged] ** 2)), count + int(judged.sum())
+    return math.sqrt(total / count) if count else None
+
+
 def measure(
     outputs: Sequence[Array], allowances: Sequence[Allowance], companions: Sequence[Array], batched: bool
 ) -> Signal:
@@ -38,11 +49,8 @@ def measure(
     for index, (output, allowance, spread) in enumerate(
         zip(outputs, allowances, spreads([*outputs, *companions], batched))
     ):
-        judged = ~allowance.unjudged
-        if is_inexact(dtype_name(output)):
-            judged = judged & np.isfinite(real(output))
-        if spread and not allowance.unstable and judged.any():
-            widths.append((float(np.sqrt(np.mean(allowance.amount[judged] ** 2))) / spread, index, spread))
+        if spread and not allowance.unstable and (usual := _usual_amount(output, allowance)) is not None:
+            widths.append((usual / spread, index, spread))
     if not widths:
         shapes = {output.shape[1 if batched else 0 :] for output in outputs if output.size}
         tied = all(allowance.unstable or allowance.unjudged.all() for allowance in allowances)

@@ -22,6 +22,7 @@ from xrt.formats.paired import Paired
 from xrt.judge.compare import Deviation
 from xrt.judge.oracle import Judgement, plainest_first
 from xrt.sources.subject import AS_IS, Subject, Tweak
+from xrt.workers import memory
 from xrt.workers.adapters import Loaded
 from xrt.workers.launch import Worker
 from xrt.workers.runner import Runner
@@ -195,11 +196,16 @@ def loading_meanwhile(file: Subject, targets: Sequence[Target]) -> Iterator[None
     thread.join()
 
 
-def _in_turn(worker: Worker, trials: Sequence[Trial], cases: Sequence[Case]) -> dict[Trial, Trial]:
+def _in_turn(worker: Worker, trials: Sequence[Trial], cases: Sequence[Case], heavy: bool) -> dict[Trial, Trial]:
     done = {trial: trial.run(cases) for trial in trials}
-    if trials[0].target.scanned:  # dozens of releases must not all hold the model
+    if trials[0].target.scanned or (heavy and trials[0].paired):  # they must not all hold the model
         worker.stop()
     return done
+
+
+def _is_heavy(trials: Sequence[Trial], cases: Sequence[Case]) -> bool:
+    large = any(case.size > memory.HEAVY_CASE_ELEMENTS for case in cases)
+    return large or any(trial.paired.file.is_heavy for trial in trials if trial.paired)
 
 
 def run_trials(
@@ -209,12 +215,13 @@ def run_trials(
     by_worker, done = defaultdict(list), {}
     for trial in trials:
         by_worker[trial.subject.runner(trial.target).worker].append(trial)
-    with ThreadPoolExecutor(max(MIN_WORKERS, os.cpu_count() or 1)) as pool:
+    heavy = _is_heavy(trials, cases)
+    with ThreadPoolExecutor(1 if heavy else max(MIN_WORKERS, os.cpu_count() or 1)) as pool:
         try:
-            running = [pool.submit(_in_turn, worker, own, cases) for worker, own in by_worker.items()]
+            running = [pool.submit(_in_turn, worker, own, cases, heavy) for worker, own in by_worker.items()]
             for future in as_completed(running):
                 done.update(future.result())
-                if not all(other.done() for other in running):
+                if not heavy and not all(other.done() for other in running):
                     meanwhile(list(future.result().values()))
         except KeyboardInterrupt:
             trials[0].source.session.workers.interrupt()  # or leaving the pool would wait for every worker's answer

@@ -73,7 +73,7 @@ def _agreement(findings: Sequence[Finding], runs: Sequence[Run], model: ModelSum
     but = f", except where {listed(differing)} {'differ' if differing[1:] else 'differs'}" * bool(differing)
     skipped = f"; {listed(model.skipped)} cannot take this model and did not run" * bool(model.skipped)
     agree = f"{listed(folded(every, runs))} {'agree' if runs[1:] else 'agrees'}"
-    return f"{agree} with the reference on {counted(len(model.cases), 'case')}{but}{skipped}."
+    return f"{agree} with the reference on {counted(len(model.cases), 'set')} of inputs{but}{skipped}."
 
 
 def concluded(report: Report, findings: Sequence[Finding], strict: bool) -> Report:

@@ -74,7 +74,13 @@ def _side_by_side(jobs: Sequence[Job], count: int, progress: Progress) -> list[R
         return list(executor.map(check, range(len(jobs))))
 
 
-def check_many(jobs: Sequence[Job], progress: Progress, at_once: int = 1, scheduler: str | None = None) -> Report:
+def check_many(
+    jobs: Sequence[Job],
+    progress: Progress,
+    at_once: int = 1,
+    scheduler: str | None = None,
+    workers: Workers | None = None,
+) -> Report:
     """The models are reported in the order given, whichever finishes first."""
     if at_once < 1:
         raise UsageError(f"--jobs {at_once} would check nothing.", "Give a number from 1 up.")
@@ -82,5 +88,5 @@ def check_many(jobs: Sequence[Job], progress: Progress, at_once: int = 1, schedu
         return merge(cluster.check_all(jobs, scheduler, progress))
     if min(at_once, len(jobs)) > 1:
         return merge(_side_by_side(jobs, min(at_once, len(jobs)), progress))
-    with Workers() as workers:
-        return merge([job.run(workers, _labelled(progress, jobs, index)) for index, job in enumerate(jobs)])
+    with contextlib.nullcontext(workers) if workers else Workers() as shared:
+        return merge([job.run(shared, _labelled(progress, jobs, index)) for index, job in enumerate(jobs)])

@@ -97,7 +97,7 @@ def _relay(stream: IO[bytes], lines: queue.SimpleQueue[bytes]) -> None:
     lines.put(b"")
 
 
-def _listen(requests: IO[bytes], jobs: queue.SimpleQueue[Job]) -> None:
+def _listen(requests: IO[bytes], jobs: queue.SimpleQueue[Job | None]) -> None:
     try:
         with contextlib.suppress(EOFError, pickle.UnpicklingError):
             while True:
@@ -105,8 +105,9 @@ def _listen(requests: IO[bytes], jobs: queue.SimpleQueue[Job]) -> None:
     finally:
         if hasattr(signal, "pthread_kill"):  # this wakes the main thread from a wait
             signal.pthread_kill(threading.main_thread().ident or 0, signal.SIGINT)
-        else:
+        else:  # Windows wakes no thread that waits for a job, so it is handed an end
             signal.raise_signal(signal.SIGINT)
+            jobs.put(None)
 
 
 def _interrupt_once(*_: object) -> None:
@@ -117,8 +118,10 @@ def _interrupt_once(*_: object) -> None:
 
 def serve() -> None:
     requests, replies = os.fdopen(os.dup(0), "rb"), os.dup(1)
+    # On Windows, a child that inherits a pipe which a thread is reading hangs as it starts.
+    os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
     os.dup2(2, 1)
-    jobs: queue.SimpleQueue[Job] = queue.SimpleQueue()
+    jobs: queue.SimpleQueue[Job | None] = queue.SimpleQueue()
 
     def send(**message: str) -> None:
         with contextlib.suppress(OSError), open(replies, "wb", closefd=False) as file:
@@ -128,5 +131,5 @@ def serve() -> None:
         signal.signal(number, _interrupt_once)
     with contextlib.suppress(KeyboardInterrupt), Workers() as workers:
         threading.Thread(target=_listen, args=(requests, jobs), daemon=True).start()
-        while True:
-            send(report=jobs.get().run(workers, lambda step: send(step=step)).to_json())
+        while job := jobs.get():
+            send(report=job.run(workers, lambda step: send(step=step)).to_json())

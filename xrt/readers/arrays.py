@@ -11,9 +11,9 @@ from typing import IO, Literal
 
 import numpy as np
 
+from xrt.core import spill
 from xrt.core.errors import UsageError
 from xrt.core.tensors import Array, as_strings
-from xrt.readers import spill
 from xrt.readers.wanted import UNNAMED, Wanted, output_key
 from xrt.sources.forms import check_archive
 

@@ -1,10 +1,12 @@
 """Match a table's columns to the model's inputs and outputs."""
 
+import itertools
 import json
 import math
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -193,7 +195,14 @@ def _free(table: Table, chosen: dict[str, tuple[Port, list[int]]]) -> list[int]:
     return sorted(set(range(len(table.rows[0]))).difference(*(indices for _, indices in chosen.values())))
 
 
-def to_arrays(table: Table, wanted: Wanted) -> dict[str, object]:
+def joined(parts: Sequence[Any]) -> Any:
+    if len(parts) == 1:
+        return parts[0]
+    return np.concatenate(parts) if all(isinstance(p, np.ndarray) for p in parts) else [row for p in parts for row in p]
+
+
+def to_arrays(table: Table, wanted: Wanted, later: Callable[[], Iterable[Table]] = tuple) -> dict[str, object]:
+    """`later` gives the blocks of a long table that follow its first, which alone decides what each column is."""
     if not table.rows:
         raise UsageError(f"{table.origin} has no rows of data.", "Add a row for each example.")
     chosen = _choose(table, wanted)
@@ -204,6 +213,15 @@ def to_arrays(table: Table, wanted: Wanted) -> dict[str, object]:
             "Name the columns after the model's inputs, or use --inputs NAME=PATH.",
         )
     wanted.note_unused(table.origin, [table.names[i] for i in _free(table, chosen) if table.names and table.names[i]])
+    return _converted(lambda: itertools.chain([table], later()), chosen, wanted.notes)
+
+
+def _converted(
+    tables: Callable[[], Iterable[Table]], chosen: dict[str, tuple[Port, list[int]]], notes: list[str]
+) -> dict[str, object]:
     numeric = [index for port, indices in chosen.values() if port.dtype != STRING for index in indices]
-    mark = numerals.decimal_mark(row[index] for row in table.rows for index in numeric)
-    return {key: _array(table, port, indices, mark, wanted.notes) for key, (port, indices) in chosen.items()}
+    mark = numerals.decimal_mark(row[index] for each in tables() for row in each.rows for index in numeric)
+    blocks = [
+        {key: _array(each, port, indices, mark, notes) for key, (port, indices) in chosen.items()} for each in tables()
+    ]
+    return {key: joined([block.pop(key) for block in blocks]) for key in chosen}

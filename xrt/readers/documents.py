@@ -1,6 +1,7 @@
 """Read JSON and JSON Lines: arrays, objects of arrays, records, and the requests of model servers."""
 
 import base64
+import dataclasses
 import functools
 import itertools
 import json
@@ -15,6 +16,7 @@ from xrt.core.errors import UsageError
 from xrt.core.tensors import STRING, as_strings
 from xrt.core.wording import listed
 from xrt.readers import columns, numerals
+from xrt.readers.tables import BLOCK_CELLS
 from xrt.readers.text import read_text
 from xrt.readers.wanted import UNNAMED, Wanted
 
@@ -211,10 +213,42 @@ def read_parquet(path: Path, wanted: Wanted) -> list[dict[str, Any]]:
     except ImportError as error:
         raise UsageError(f"{path} needs pyarrow.", "Install xrt's extra `parquet`, or save it as CSV.") from error
     try:
-        rows = parquet.read_table(path).to_pylist()
-    except ArrowException as error:
+        with parquet.ParquetFile(path) as file:
+            cells = sum(group.column(i).num_values for group in _groups(file) for i in range(group.num_columns))
+            size = max(1, BLOCK_CELLS * file.metadata.num_rows // max(cells, 1))
+            blocks = [
+                _parquet_block(batch.to_pylist(), path, number * size, wanted)
+                for number, batch in enumerate(file.iter_batches(size))
+            ]
+    except (ArrowException, OSError) as error:
         raise UsageError(f"{path} is no Parquet file, or is damaged.", "Save or copy it again.") from error
-    if not rows:
+    if not blocks:
         raise UsageError(f"{path} has no rows.", "Save it again with some.")
+    return _as_one(blocks)
+
+
+def _as_one(blocks: list[list[Record]]) -> list[Record]:
+    """One record, if each block is one and their rows can be stacked."""
+    records = [record for block in blocks for record in block]
+    shapes = {
+        tuple(np.shape(value)[1:] for value in record.values() if isinstance(value, np.ndarray)) for record in records
+    }
+    if len(records) > len(blocks) or len(shapes) > 1:
+        return records
+    return [{key: columns.joined([record[key] for record in records]) for key in records[0]}]
+
+
+def _groups(file: Any) -> list[Any]:
+    return [file.metadata.row_group(index) for index in range(file.num_row_groups)]
+
+
+def _parquet_block(rows: list[Record], path: Path, before: int, wanted: Wanted) -> list[Record]:
+    """As arrays, which take a tenth of the memory of lists. What the first block notes holds for the rest."""
+    origin = f"{path}, after its first {before:,} rows" if before else str(path)
+    wanted = dataclasses.replace(wanted, notes=[]) if before else wanted
     text = json.dumps(rows, default=lambda v: {"b64": base64.b64encode(v).decode()} if type(v) is bytes else str(v))
-    return _rows(json.loads(text), str(path), wanted)
+    ports = {port.name: port for port in wanted.inputs}
+    return [
+        {key: to_array(value, ports[key], origin) if key in ports else value for key, value in record.items()}
+        for record in _rows(json.loads(text), origin, wanted)
+    ]

@@ -6,10 +6,10 @@ from typing import Any
 
 import numpy as np
 
+from xrt.core import spill
 from xrt.core.cases import Port, shape_text
 from xrt.core.errors import UsageError
 from xrt.core.tensors import STRING, Array, as_strings, dtype_name, is_inexact, numpy_dtype
-from xrt.readers import spill
 
 
 def _cast(array: Array, port: Port, origin: str) -> Array:

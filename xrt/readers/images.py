@@ -12,11 +12,11 @@ from typing import TYPE_CHECKING, Any, cast
 
 import numpy as np
 
+from xrt.core import spill
 from xrt.core.cases import Port
 from xrt.core.errors import UsageError
 from xrt.core.tensors import Array, is_float
 from xrt.core.wording import counted, listed
-from xrt.readers import spill
 from xrt.readers.wanted import Wanted
 
 if TYPE_CHECKING:

@@ -2,11 +2,12 @@
 
 import contextlib
 import csv
-import io
 import itertools
 import math
 import re
 import statistics
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
 
@@ -22,6 +23,7 @@ _DELIMITERS = "\t;|, "
 # No text has one, so splitting at it gives one column.
 _NO_DELIMITER = "\0"
 _SAMPLE_ROWS = 200
+BLOCK_CELLS = 2**20
 _LAYOUT_SPACES = re.compile(r"^ +| +$|(?<=^#) +", re.M)
 _SPREADSHEET_ERROR = re.compile(r"#[A-Z/0]+[!?]|#N/?[AV]|#{3,}")
 _TOTAL = re.compile(r"(grand |sub)?totals?:?|sum:?", re.I)
@@ -36,24 +38,37 @@ class Row(NamedTuple):
         return [cell for cell in self.cells if cell.strip()]
 
 
-def _split(text: str, delimiter: str, path: Path, limit: int | None = None) -> list[Row]:
-    lines = io.StringIO(_LAYOUT_SPACES.sub("", text) if delimiter == " " else text)
+def _split(text: str, delimiter: str, path: Path, limit: int | None = None) -> Iterator[Row]:
+    lines: Iterable[str] = (line[0] for line in re.finditer(r"[^\n]*\n|[^\n]+", text))
+    lines = (_LAYOUT_SPACES.sub("", line) for line in lines) if delimiter == " " else lines
     # Spaces after a delimiter are layout if every line has them, and otherwise part of the text.
     head = [line for line in text[:4000].split("\n")[:-1] if delimiter in line.strip(delimiter)]
     padded = delimiter == " " or (bool(head) and all(f"{delimiter} " in line for line in head))
     reader = csv.reader(lines, delimiter=delimiter, skipinitialspace=padded, strict=not padded)
-    rows, line = [], 1
+    line = 1
     try:
         for cells in itertools.islice(reader, limit):
             if any(cell.strip() for cell in cells):
-                rows.append(Row(line, [cell.rstrip(" ") for cell in cells] if padded else cells))
+                yield Row(line, [cell.rstrip(" ") for cell in cells] if padded else cells)
             line = reader.line_num + 1
     except csv.Error as error:
         raise UsageError(
             f"{path}, line {line}, has a quotation mark that is not closed, or text after one ({error}).",
             'Put the whole cell in quotation marks, and write one inside it as "".',
         ) from error
-    return rows
+
+
+def _blocks(rows: Iterator[Row]) -> Iterator[tuple[list[Row], bool]]:
+    """Each with whether it is the last. A cell takes some 60 bytes as text, so a long table is never held whole."""
+    block, cells = list[Row](), 0
+    for row in rows:
+        block.append(row)
+        cells += len(row.cells)
+        # Rows are held back for the last block, so that a footer is never split from the data above it.
+        if cells > BLOCK_CELLS and len(block) > 2 * _SAMPLE_ROWS:
+            yield block[:-_SAMPLE_ROWS], False
+            block, cells = block[-_SAMPLE_ROWS:], 0
+    yield block, True
 
 
 def _names_input(row: Row, wanted: Wanted) -> int:
@@ -83,7 +98,7 @@ def _delimiter(text: str, path: Path, wanted: Wanted) -> str:
     merits = dict.fromkeys([*candidates, _NO_DELIMITER], (-1, False, 0.0))
     for each in merits:
         with contextlib.suppress(UsageError):
-            if rows := _split(text, each, path, _SAMPLE_ROWS):
+            if rows := list(_split(text, each, path, _SAMPLE_ROWS)):
                 merits[each] = _merit(rows, each, wanted)
     best = max(merits, key=merits.__getitem__)
     if best != _NO_DELIMITER or merits[best][1] or not candidates or (wanted.takes_text and wanted.only):
@@ -168,45 +183,63 @@ def _is_footer(row: Row, first: Row, wanted: Wanted) -> bool:
     return bool(total) or (len(row.filled) == 1 < len(first.filled) and _is_wordy(row) and " " in row.filled[0])
 
 
-def _body(rows: list[Row], header: Row | None, width: int, wanted: Wanted) -> list[Row]:
-    """The rows of data, among those below the header."""
+def _body(rows: list[Row], header: Row | None, width: int, wanted: Wanted, first: bool, last: bool) -> list[Row]:
+    """The rows of data, among those of a block that are below the header."""
     repeated = header.cells if header and width > 1 and _is_wordy(header) else None
     remark_width = width if wanted.takes_text else math.inf
     body = [row for row in rows if row.cells != repeated and not (_is_remark(row) and len(row.cells) < remark_width)]
-    if header and len(body) > 1 and _is_units(body[0], body[1]):
+    if all((first, header, len(body) > 1)) and _is_units(body[0], body[1]):
         del body[0]
-    while len(body) > 1 and _is_footer(body[-1], body[0], wanted):
+    while last and len(body) > 1 and _is_footer(body[-1], body[0], wanted):
         del body[-1]
     return body
 
 
-def _aligned(rows: list[Row], headed: bool, width: int, path: Path, wanted: Wanted) -> list[list[str]]:
-    """The rows' cells, without the empty columns that spreadsheets pad with on either side."""
-    padded = [row.cells + [""] * (width - len(row.cells)) for row in rows]
-    kept = [index for index in range(width) if any(cells[index].strip() for cells in padded)]
-    for row in rows[headed:]:
-        if "".join(row.cells[width:]).strip() or (not headed and len(row.cells) <= kept[-1]):
+@dataclass(frozen=True)
+class _Layout:
+    """What the first block shows. `kept` leaves out the empty columns that spreadsheets pad with on either side."""
+
+    path: Path
+    wanted: Wanted
+    header: Row | None
+    # The header, or else the first row of data.
+    top: Row
+    width: int
+    kept: list[int]
+
+    def cells(self, row: Row) -> list[str]:
+        if len(row.cells) == len(self.kept) == self.width:
+            return row.cells
+        outside = any(cell.strip() for index, cell in enumerate(row.cells) if index not in self.kept)
+        if row is not self.header and (outside or (not self.header and len(row.cells) <= self.kept[-1])):
             raise UsageError(
-                f"{path}, line {row.line}, has {counted(len(row.cells), 'cell')}, and line {rows[0].line} has {width}.",
+                f"{self.path}, line {row.line}, has {counted(len(row.cells), 'cell')}, and line {self.top.line} has "
+                f"{self.width if len(row.cells) != self.width else len(self.kept)}.",
                 "Give every row the same columns. With decimal commas, separate the columns with semicolons.",
             )
-        if len(row.cells) <= kept[-1] and wanted.takes_text:
-            raise UsageError(f"{path}, line {row.line}, has too few cells.", "Give every row the same columns.")
-    return [[cells[index] for index in kept] for cells in padded]
+        if row is not self.header and len(row.cells) <= self.kept[-1] and self.wanted.takes_text:
+            raise UsageError(f"{self.path}, line {row.line}, has too few cells.", "Give every row the same columns.")
+        return [row.cells[index] if index < len(row.cells) else "" for index in self.kept]
+
+    def table(self, rows: list[Row], body: list[Row]) -> Table:
+        skipped = {row.line for row in rows if row is not self.header} - {row.line for row in body}
+        note = f"{self.path}: a title, remark, total or row of units was skipped at line {listed(sorted(skipped), 4)}."
+        self.wanted.notes.extend([note] * (bool(skipped) and note not in self.wanted.notes))
+        names = [name.strip().lstrip("#").strip() for name in self.cells(self.header)] if self.header else None
+        return Table(str(self.path), names, list(map(self.cells, body)), [f"line {row.line}" for row in body])
 
 
-def _table(rows: list[Row], path: Path, wanted: Wanted) -> Table:
+def _first_table(rows: list[Row], last: bool, path: Path, wanted: Wanted) -> tuple[_Layout, Table]:
     header, start = _find_header(rows, wanted)
     width = len((header or rows[start]).cells)
-    body = _body(rows[start:], header, width, wanted)
+    body = _body(rows[start:], header, width, wanted, True, last)
     used = [header, *body] if header else body
-    if skipped := sorted({row.line for row in rows} - {row.line for row in used}):
-        wanted.notes.append(f"{path}: a title, remark, total or row of units was skipped at line {listed(skipped, 4)}.")
+    kept = [index for index in range(width) if any("".join(row.cells[index : index + 1]).strip() for row in used)]
+    layout = _Layout(path, wanted, header, used[0], width, kept)
+    table = layout.table(rows, body)
     if header or any(not cell.strip().lstrip("-").isdigit() for row in body for cell in row.cells):
         _note_numbered(used[0], bool(header), path, wanted)
-    cells = _aligned(used, bool(header), width, path, wanted)
-    names = [name.strip().lstrip("#").strip() for name in cells.pop(0)] if header else None
-    return Table(str(path), names, cells, [f"line {row.line}" for row in body])
+    return layout, table
 
 
 def read(path: Path, wanted: Wanted) -> dict[str, object]:
@@ -214,7 +247,15 @@ def read(path: Path, wanted: Wanted) -> dict[str, object]:
     csv.field_size_limit(max(csv.field_size_limit(), min(len(text), 2**31 - 1)))
     if declared := re.match(r'"?sep=(.)"?[,;\t]*(?=\n)', text, re.I):  # Excel's own way to name it
         text = text[declared.end() :]
-    rows = _split(text, declared[1] if declared else _delimiter(text, path, wanted), path)
+    delimiter = declared[1] if declared else _delimiter(text, path, wanted)
+    rows, whole = next(_blocks(_split(text, delimiter, path)))
     if not rows:
         raise UsageError(f"{path} has no rows of data.", "Add a row for each example.")
-    return columns.to_arrays(_table(rows, path, wanted), wanted)
+    layout, table = _first_table(rows, whole, path, wanted)
+
+    def later() -> Iterator[Table]:
+        for rows, last in () if whole else itertools.islice(_blocks(_split(text, delimiter, path)), 1, None):
+            if body := _body(rows, layout.header, layout.width, wanted, False, last):
+                yield layout.table(rows, body)
+
+    return columns.to_arrays(table, wanted, later)

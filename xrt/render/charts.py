@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
+import functools
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
-from xrt.core.report import Comparison, DepthPoint, InvariantSummary, LayerLoss
+from xrt.core.report import Box, Comparison, DepthPoint, InvariantSummary, LayerLoss
 
 # Beyond this many layers their names would overlap, so only the ends and the faulty ones are named.
 MAX_NAMED_LAYERS = 36
@@ -68,6 +69,19 @@ class RangeChart:
     spans: dict[str, Span]
 
 
+def _spaced(bounds: tuple[float, float] | None, low: float, high: float, value: float) -> float:
+    """Linear inside the allowed range and logarithmic outside, so that one wild value does not squash the rest."""
+    if bounds is None or not 0 < bounds[1] - bounds[0] < math.inf or not math.isfinite(value):
+        return value / 2  # so that the ends of float64 do not overflow
+    inside, width = min(max(value, bounds[0]), bounds[1]), bounds[1] - bounds[0]
+
+    def beyond(distance: float) -> float:
+        return math.log(abs(distance) + width) - math.log(width)
+
+    farthest = max(beyond(min(low - bounds[0], 0)), beyond(max(high - bounds[1], 0)), 1)
+    return (inside - bounds[0]) / width + math.copysign(beyond(value - inside) / farthest, value - inside)
+
+
 def range_chart(found: Mapping[str, Comparison], invariant: InvariantSummary | None) -> RangeChart | None:
     """Each target's smallest to largest value, on one axis with the range that the output must stay in."""
     seen = {target: (c.low, c.high) for target, c in found.items() if c.low is not None and c.high is not None}
@@ -78,13 +92,33 @@ def range_chart(found: Mapping[str, Comparison], invariant: InvariantSummary | N
     if not seen or not finite:
         return None
     low, high = min(finite), max(finite)
+    spaced = functools.partial(_spaced, bounds, low, high)
 
     def position(value: float) -> float:
-        # Halved, so that the ends of float64 do not overflow. The margins are where an infinite end goes.
-        share = (value / 2 - low / 2) / (high / 2 - low / 2 or 1)
+        share = (spaced(value) - spaced(low)) / (spaced(high) - spaced(low) or 1)  # an infinite end is in the margin
         return min(max(4 + 92 * share, 0), 100) if not math.isnan(share) else 0
 
     def span(ends: tuple[float, float]) -> Span:
         return Span(round(position(ends[0]), 2), round(position(ends[1]) - position(ends[0]), 2))
 
     return RangeChart(invariant, span(bounds) if bounds else None, {name: span(ends) for name, ends in seen.items()})
+
+
+# A drawing's width, its boxes' left edge and height, and the distance between their tops.
+WIDTH, LEFT, BOX, PITCH = 340, 44, 40, 58
+
+
+def edges(boxes: Sequence[Box]) -> Iterator[str]:
+    """SVG paths: straight down to the next box, and round the left side to a later one."""
+    for index, box in enumerate(boxes):
+        for source in box.reads:
+            top, bottom, bulge = source * PITCH, index * PITCH, max(LEFT - 14 * (index - source), -8)
+            if index == source + 1:
+                yield f"M{(WIDTH + LEFT) // 2} {top + BOX}V{bottom}"
+            else:
+                yield f"M{LEFT} {top + BOX - 12}C{bulge} {top + BOX} {bulge} {bottom + 12} {LEFT} {bottom + 12}"
+
+
+def ending(text: str, most: int = 42) -> str:
+    """Names differ at their ends."""
+    return text if len(text) <= most else "\u2026" + text[1 - most :]

@@ -8,6 +8,7 @@ import shlex
 import subprocess
 import sys
 import textwrap
+from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 
@@ -55,7 +56,7 @@ def _cells(each: Comparison, bounded: bool) -> list[str]:
         values = [str(each.actual or ""), ""]
     else:
         values = [number(each.actual, each.expected), number(each.expected, each.actual)]
-    return [*values, _error_cell(each)] + ([f"{each.rows_outside or 0} of {each.rows}"] if bounded else [])
+    return [*values, _error_cell(each)] + ([f"{each.rows_outside or 0} of {each.rows} rows"] if bounded else [])
 
 
 def _by_span(found: Mapping[str, Comparison], runs: Sequence[Run]) -> dict[str, Comparison]:
@@ -175,7 +176,7 @@ def _of_cases(model: ModelSummary) -> Iterator[tuple[str, str]]:
                 yield "tried", model.coverage.tried.text
         held = [f"{i.output} {i.text} ({i.status})" for i in model.invariants if i.text != "finite"]
         if held or model.properties:
-            yield "holds", "; ".join([*held[:3], *model.properties])
+            yield "also true", "; ".join([*held[:3], *model.properties])
 
 
 def cost_text(run: Run) -> str:
@@ -232,15 +233,23 @@ def _one(report: Report, model: ModelSummary, width: int) -> Iterator[Text]:
     yield from (_field(label, text, width) for label, text in _facts(report, model))
 
 
+def _advice(report: Report, model: ModelSummary) -> list[str]:
+    own = (f.next for f in report.findings if f.model == model.name and f.severity is not Severity.NOTE)
+    return list(dict.fromkeys(filter(None, own)))[:MAX_FINDINGS]
+
+
 def _many(report: Report, width: int) -> Iterator[Text]:
-    counts = {verdict: sum(model.verdict is verdict for model in report.models) for verdict in (*Verdict, None)}
-    tally = ", ".join(f"{count} {verdict or 'not checked'}" for verdict, count in counts.items() if count)
+    counts = Counter(model.verdict for model in report.models)
+    tally = ", ".join(
+        f"{counts[verdict]} {verdict or 'not checked'}" for verdict in (*Verdict, None) if counts[verdict]
+    )
     yield _verdict_line(None if counts[None] else report.verdict, f"{len(report.models)} models: {tally}.", width)
     yield Text()
     size = max(len(printable(model.name)) for model in report.models)
     for model in report.models:
         lead = f"  {(model.verdict or 'error').upper():<14}{printable(model.name):<{size}}  "
         yield wrapped(lead, model.headline, width, _COLOURS[model.verdict])
+        yield from (wrapped(f"{'next  ':>{len(lead)}}", text, width) for text in _advice(report, model))
 
 
 def render(report: Report, width: int = 110) -> Text:

@@ -6,6 +6,7 @@ from collections.abc import Iterator
 
 from xrt.core.cases import output_of
 from xrt.core.report import Comparison, Finding, ModelSummary, Report, Run, Status, Verdict
+from xrt.core.wording import COUNTED as COUNTED
 from xrt.core.wording import listed, number
 from xrt.render import quantised as quantised
 from xrt.render import terminal

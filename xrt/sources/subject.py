@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+import contextlib
 import dataclasses
 import functools
 import hashlib
 import json
+import os
 import uuid
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
@@ -32,6 +34,7 @@ from xrt.sources.tensorflow import start
 from xrt.sources.tensorflow.spec import SourceSpec, State
 from xrt.sources.workers import tensorflow_worker
 from xrt.storage.digests import digest
+from xrt.workers import memory
 from xrt.workers.adapters import Loaded
 from xrt.workers.requests import Remote, call
 from xrt.workers.runner import Runner
@@ -123,11 +126,20 @@ class Subject(ABC):
         return {**{state["input"]: state["initial"] for state in self.states}, **case.feeds}
 
 
+def openable(path: Path, windows: bool = os.name == "nt") -> str:
+    """TensorFlow on Windows opens only ASCII paths, so one under C:\\Users\\José is given relative to here."""
+    whole = str(path.resolve())
+    with contextlib.suppress(ValueError):  # on another drive
+        if windows and not whole.isascii() and (near := os.path.relpath(whole)).isascii():
+            return near
+    return whole
+
+
 def _spec(session: Session, form: Form) -> SourceSpec:
     options = session.options
     spec = SourceSpec(
         form.kind,
-        str(form.path.resolve()),
+        openable(form.path),
         function=form.function or "",
         keras=form.keras or 0,
         modules=form.modules,
@@ -251,6 +263,10 @@ class OnnxFile(Subject):
     @functools.cached_property
     def size(self) -> int:
         return sum(file.stat().st_size for file in [self.path, *(self.path.parent / name for name in self._data)])
+
+    @property
+    def is_heavy(self) -> bool:
+        return self.size > memory.HEAVY_FILE_BYTES
 
     def over(self, model: OnnxModel) -> OnnxFile:
         """An edit or a cut of it."""

@@ -17,12 +17,12 @@ import threading
 from pathlib import Path
 from typing import IO, Any, Self, TypeVar
 
-from xrt.core import registry
+from xrt.core import registry, spill
 from xrt.core.errors import Stopped, UsageError, WorkerBug
 from xrt.core.targets import Env, Target
 from xrt.workers.requests import Call
 from xrt.workers.serve import OUT_OF_MEMORY
-from xrt.workers.wire import decode, encode
+from xrt.workers.wire import create, decode, encode
 
 R = TypeVar("R")
 _MAIN = Path(__file__).with_name("main.py")
@@ -81,6 +81,7 @@ class Worker:
             self.ready()
             self._logged = self.log.stat().st_size
             self._send(request)
+            spill.release()
             return self._receive(timeout)
 
     def notify(self, request: Call[Any]) -> None:
@@ -125,7 +126,7 @@ class Worker:
             raise
 
     def _send(self, request: Call[Any]) -> None:
-        with (self._folder / "request").open("wb") as file:
+        with create(self._folder / "request") as file:
             packed = encode(request, file)
         # A shared worker outlives its caller's changes of directory, and relative paths must mean the same to both.
         self._write({"call": packed, "directory": _directory()})

@@ -16,10 +16,11 @@ import traceback
 from collections.abc import Mapping, Sequence
 from typing import Any, BinaryIO
 
+from xrt.core import spill
 from xrt.core.errors import Stopped, UsageError
 from xrt.core.tensors import Array, Tensors
 from xrt.workers.requests import Call
-from xrt.workers.wire import decode, encode
+from xrt.workers.wire import create, decode, encode
 
 _PACKAGE = os.path.dirname(os.path.dirname(os.path.abspath(__file__)))
 _FULL = (errno.ENOSPC, errno.EFBIG, *([errno.EDQUOT] if os.name == "posix" else []))
@@ -74,6 +75,7 @@ def serve(requests: BinaryIO, replies: BinaryIO, scratch: str) -> None:
             with contextlib.suppress(OSError):  # the log may be on a full disk
                 traceback.print_exc()
             reply = {"error": _describe(error)}
+        spill.release()
         if not request.get("quiet"):
             replies.write(json.dumps(reply).encode() + b"\n")
             replies.flush()
@@ -94,7 +96,7 @@ def _answer(request: dict[str, Any], scratch: str) -> Any:
     with open(os.path.join(scratch, "request"), "rb") as file:
         wanted = decode(request["call"], file)
     result = wanted.make()
-    with open(os.path.join(scratch, "reply"), "wb") as file:
+    with create(os.path.join(scratch, "reply")) as file:
         return encode(result, file)
 
 

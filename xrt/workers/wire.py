@@ -5,8 +5,10 @@ Every container travels as a list that starts with its type, so no name in a mod
 
 from __future__ import annotations
 
+import contextlib
 import dataclasses
 import importlib
+import os
 from collections.abc import Mapping
 from typing import Any, BinaryIO
 
@@ -15,6 +17,15 @@ import numpy as np
 from xrt.core.tensors import read_tensor, write_tensor
 
 _SEQUENCES = {"list": list, "tuple": tuple}
+# Windows cannot remove a file that is mapped.
+_CAN_MAP = os.name == "posix"
+
+
+def create(path: str | os.PathLike[str]) -> BinaryIO:
+    """A new file for a message, as arrays of the last one may still be mapped from the old."""
+    with contextlib.suppress(FileNotFoundError):
+        os.unlink(path)
+    return open(path, "wb")
 
 
 def encode(value: Any, file: BinaryIO) -> Any:
@@ -38,7 +49,7 @@ def decode(value: Any, file: BinaryIO) -> Any:
     kind, content = value[:2]
     if kind == "array":
         file.seek(content)
-        return read_tensor(file, value[2])
+        return read_tensor(file, value[2], _CAN_MAP)
     if kind in _SEQUENCES:
         return _SEQUENCES[kind](decode(item, file) for item in content)
     fields = {key: decode(item, file) for key, item in content.items()}

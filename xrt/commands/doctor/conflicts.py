@@ -12,7 +12,7 @@ from xrt.core.report import Severity
 from xrt.core.wording import listed
 
 TENSORFLOWS = ("tensorflow", "tensorflow-cpu", "tf-nightly", "tensorflow-macos", "tensorflow-intel")
-OLDEST_TENSORFLOW = (2, 8)
+OLDEST_TENSORFLOW, NEWEST_FOR_METAL = (2, 8), (2, 19)
 
 
 def release(version: str) -> tuple[int, ...]:
@@ -84,9 +84,16 @@ def _of_keras(version: str, versions: Mapping[str, str], flags: Mapping[str, str
 
 def _of_plugins(version: str, versions: Mapping[str, str]) -> Iterator[Problem]:
     own = release(version)
-    if "tensorflow-metal" in versions:
+    if "tensorflow-metal" in versions and own > NEWEST_FOR_METAL:
+        series = _series(NEWEST_FOR_METAL)
         yield _problem(
-            "tensorflow-metal is reported to skip or miscompute ReLU, and not to load with TensorFlow 2.20 or later.",
+            f"tensorflow-metal is built for TensorFlow {series} or earlier, and cannot load beside {version}.",
+            f"pip install 'tensorflow=={series}.*' 'tf-keras=={series}.*', as xrt's extra `metal` does; "
+            "or pip uninstall tensorflow-metal",
+        )
+    elif "tensorflow-metal" in versions:
+        yield _problem(
+            "tensorflow-metal is reported to skip or miscompute ReLU.",
             "run `xrt check` on your model, which tests the plugin alone; or pip uninstall tensorflow-metal",
         )
     if "tensorflow-directml-plugin" in versions and own > (2, 10):

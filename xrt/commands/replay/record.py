@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from xrt.core import spill
 from xrt.core.cases import Case
 from xrt.core.options import Options
 from xrt.core.report import Culprit, Finding, Kind, Severity
@@ -40,11 +41,12 @@ def _graph(graph: Graph) -> dict[str, Any]:
 
 
 def _allowance(allowance: Allowance) -> dict[str, Any]:
+    amount = np.asarray(allowance.amount)
     with np.errstate(all="ignore"):
-        narrow = np.asarray(allowance.amount, np.float32)
-    fits = np.allclose(narrow, allowance.amount, rtol=1e-6, atol=0)
+        (narrow,) = spill.blockwise(lambda part: [part.astype(np.float32)], amount)
+    fits = all(np.allclose(ours, theirs, rtol=1e-6, atol=0) for theirs, ours in spill.blocks(amount, narrow))
     return {
-        "amount": narrow if fits else np.asarray(allowance.amount),
+        "amount": narrow if fits else amount,
         "unjudged": np.asarray(allowance.unjudged) if allowance.unjudged.any() else None,
         "unstable": allowance.unstable,
     }

@@ -26,14 +26,14 @@ from xrt.formats.onnx.model import OnnxModel, Unreadable
 from xrt.formats.onnx.validity import Blocker
 from xrt.graphs.graph import Node
 from xrt.sources.subject import WITHOUT_CUDNN, OnnxFile, Subject, TfModel, describe
-from xrt.sources.workers import tensorflow_worker
+from xrt.sources.workers import installed_in, tensorflow_worker
 from xrt.workers.requests import Remote, call
 from xrt.workers.session import Session
 
 if TYPE_CHECKING:
-    from xrt.formats.onnx.export import run, stock
+    from xrt.formats.onnx.export import resave, run, stock
 else:
-    run, stock = Remote("xrt.formats.onnx.export.run"), Remote("xrt.formats.onnx.export.stock")
+    resave, run, stock = (Remote(f"xrt.formats.onnx.export.{name}") for name in ("resave", "run", "stock"))
 
 NAME = "model.onnx"
 # More tensors than this make a cut that nobody would want to feed.
@@ -64,7 +64,7 @@ def convert(
     worker = tensorflow_worker(session.workers, None, plugins)
     loader = source.worker if options.python else worker
     if as_stock:
-        command = session.request(loader, call(stock.arguments, spec, str(session.scratch)))
+        command = session.request(loader, call(resave.arguments, spec, str(session.scratch)))
         return session.request(worker, call(run.export_stock, command, str(path), options.opset))
     if options.python:  # the user's environment may have no converter
         bundle = session.scratch / "bundle.json"
@@ -72,6 +72,18 @@ def convert(
             session.request(loader, call(describe.write_bundle, spec, str(bundle)))
         spec = dataclasses.replace(spec, form="bundle", path=str(bundle), from_=(), to=())
     return session.request(worker, call(run.export, spec, str(path), opset or options.opset, mend, part))
+
+
+def convert_there(source: TfModel, path: Path, plugins: Sequence[Plugin]) -> None:
+    """A stock export in the environment of --python. If that has no tf2onnx, only its graph passes run there."""
+    session, opset = source.session, source.session.options.opset
+    there = tensorflow_worker(session.workers, session.options.interpreter, plugins)
+    command = session.request(source.worker, call(resave.arguments, source.spec, str(session.scratch)))
+    if "tf2onnx" in installed_in(session.workers, session.options.interpreter).versions:
+        session.request(there, call(resave.run_command, command, opset, str(path)))
+        return session.request(tensorflow_worker(session.workers), call(stock.unzip, command, str(path)))
+    command = session.request(there, call(resave.after_graph_passes, command, f"{path}.pb"))
+    session.request(tensorflow_worker(session.workers), call(stock.convert, command, opset, str(path)))
 
 
 def _source_name(node: str) -> str:

@@ -36,7 +36,7 @@ def _likeness(pairs: Sequence[tuple[Tensors, Tensors]]) -> float | None:
     floats = [
         (a[k], e[k]) for a, e in pairs for k in e if is_float(dtype_name(e[k])) and np.shape(a.get(k, ())) == e[k].shape
     ]
-    return cosine(*(np.concatenate([real(x).ravel() for x in side]) for side in zip(*floats))) if floats else None
+    return cosine(floats)
 
 
 @dataclass(frozen=True, eq=False)

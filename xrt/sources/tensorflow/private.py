@@ -116,3 +116,22 @@ def optimiser_options(options: dict[str, bool]) -> Iterator[None]:
     finally:
         state._optimizer_experimental_options = before
         tf.config.optimizer.set_experimental_options({})
+
+
+def with_constants(function: Any) -> Any:
+    """A concrete function frozen by TensorFlow itself, whose inlining runs Grappler."""
+    from tensorflow.python.framework.convert_to_constants import convert_variables_to_constants_v2
+
+    return convert_variables_to_constants_v2(function, lower_control_flow=False, aggressive_inlining=True)
+
+
+def optimised(graph_def: Any, kept: Sequence[str], passes: Sequence[str]) -> Any:
+    """After these Grappler passes, and any that a plugin adds."""
+    from tensorflow.python.grappler import tf_optimizer
+
+    config, meta_graph = tf.compat.v1.ConfigProto(), tf.compat.v1.train.export_meta_graph(graph_def=graph_def)
+    config.graph_options.infer_shapes = True
+    config.graph_options.rewrite_options.optimizers.extend(passes)
+    config.graph_options.rewrite_options.experimental_disable_folding_quantization_emulation = True
+    meta_graph.collection_def["train_op"].node_list.value.extend(kept)
+    return tf_optimizer.OptimizeGraph(config, meta_graph)

@@ -58,8 +58,9 @@ def begin(plugins: list[str], accelerators: bool) -> None:
     private.unshare_file_tables()
     private.keep_generated_code_in(os.environ.get("XRT_SCRATCH"))
     if accelerators:
-        for device in tf.config.list_physical_devices("GPU") if not plugins else ():
-            tf.config.experimental.set_memory_growth(device, True)  # leave room for onnxruntime
+        for device in tf.config.list_physical_devices("GPU"):
+            with contextlib.suppress(ValueError, RuntimeError):  # a plugin's device may have no such setting
+                tf.config.experimental.set_memory_growth(device, True)  # leave room for onnxruntime
     else:
         tf.config.set_visible_devices([], "GPU")
 

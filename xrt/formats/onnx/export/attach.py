@@ -12,11 +12,10 @@ import onnx
 from onnx import external_data_helper, helper, numpy_helper
 
 from xrt.core.tensors import Array
+from xrt.formats.onnx.export import weights
 from xrt.formats.onnx.export.private import field_head
 from xrt.formats.onnx.walk import all_graphs, all_nodes
 
-# A protobuf cannot reach 2 GiB; the margin is for the graph itself.
-EXTERNAL_ABOVE_BYTES = 2**31 - 2**26
 # tract maps external data, and this is the granularity that every platform accepts.
 _ALIGNMENT = 65536
 
@@ -53,7 +52,7 @@ def save(model: onnx.ModelProto, constants: dict[str, Array], path: str) -> None
     """Write the model with the constants it reads, beside it as `<path>.data` if they do not fit inside."""
     read = count_readers(model.graph)
     used = {name: value for name, value in constants.items() if name in read}
-    if sum(value.nbytes for value in used.values()) > EXTERNAL_ABOVE_BYTES:
+    if sum(value.nbytes for value in used.values()) > weights.EXTERNAL_ABOVE_BYTES:
         with open(path + ".data", "wb") as data:
             for name in [name for name, value in used.items() if value.nbytes >= _ALIGNMENT and value.dtype != object]:
                 model.graph.initializer.append(store(_bare(name, used[name]), _content(used.pop(name)), data))

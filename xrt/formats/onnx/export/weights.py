@@ -14,6 +14,8 @@ from xrt.workers.stepping import Step, needed_steps
 
 # Below this a matrix costs nothing to carry, and rules that want a constant may be looking at it.
 LARGE_BYTES = 4096
+# A protobuf cannot reach 2 GiB; the margin is for the graph itself.
+EXTERNAL_ABOVE_BYTES = 2**31 - 2**26
 # Quantisation becomes ONNX ops of its own, and the others would make the file larger.
 _NOT_FOLDED = ("Quant", "Dequantize", "BroadcastTo", "Tile", "TensorList", "Enter", "Switch", "Merge")
 

@@ -17,7 +17,7 @@ from xrt.workers.stepping import Step
 
 # The matrices grow with the square of the length, and at this one they take 270 MB.
 _LONGEST = 8192
-_TRANSFORMS = names("RFFT IRFFT FFT IFFT")
+_TRANSFORMS = names("RFFT IRFFT FFT IFFT FFT2D IFFT2D")
 # These do the same to each part.
 _LINEAR = names("""
     Add AddV2 BroadcastTo ConcatV2 EnsureShape ExpandDims GatherV2 Identity Mean Neg Pack Pad Reshape ReverseV2 SelectV2
@@ -29,6 +29,8 @@ Pair = tuple[Any, Any]
 
 def _length(site: Site) -> int | None:
     if not site.shape().rank or not site.shape()[-1]:
+        return None
+    if site.step.op.endswith("2D") and not 0 < (site.shape()[-2] or 0) <= _LONGEST:
         return None
     length = site.value(1) if "RFFT" in site.step.op else [site.shape()[-1]]
     return None if length is None or length[0] > _LONGEST else int(length[0])
@@ -56,8 +58,20 @@ def _transform(site: Site, z: Any, _: Any = None) -> Any:
     if op == "IRFFT":  # every frequency but the first and the middle one stands for its mirror image too
         scale = np.where(2 * np.arange(bins) % length, 2, 1) / length
         return _waves(z[0], bins, length, length, scale)[0] + _waves(z[1], bins, length, length, scale)[1]
-    (a, b), (c, d) = (_waves(part, length, length, length, 1 / length if op == "IFFT" else 1) for part in z)
-    return (a + d, c - b) if op == "IFFT" else (a - d, c + b)
+    return _complex_transform(z, length, op == "IFFT")
+
+
+def _complex_transform(z: Pair, length: int, inverse: bool) -> Pair:
+    (a, b), (c, d) = (_waves(part, length, length, length, 1 / length if inverse else 1) for part in z)
+    return (a + d, c - b) if inverse else (a - d, c + b)
+
+
+def _plane(site: Site, z: Pair) -> Pair:
+    """Along the rows, and then along the columns."""
+    for _ in range(2):
+        turned = _complex_transform(z, z[0].shape[-1], site.step.op == "IFFT2D")
+        z = tf.linalg.matrix_transpose(turned[0]), tf.linalg.matrix_transpose(turned[1])
+    return z
 
 
 def _linear(site: Site, *operands: Any) -> list[Pair]:
@@ -90,6 +104,7 @@ def _spread(x: Any, other: Any) -> Any:
 
 _RULES: dict[str, Callable[..., Any]] = {
     **dict.fromkeys(_TRANSFORMS, _transform),
+    **dict.fromkeys(("FFT2D", "IFFT2D"), _plane),
     **dict.fromkeys(_LINEAR, _linear),
     "Cast": _cast,
     "Complex": lambda _, x, y: (_spread(x, y), _spread(y, x)),
@@ -157,7 +172,8 @@ def _is_left_alone(site: Site) -> bool:
 
 
 def _rewrite(draft: Draft) -> bool:
-    if not any(draft.find(*_TRANSFORMS, "Complex")):
+    casts = (Site(draft, step).attr("DstT") for _, step in draft.find("Cast"))
+    if not any(draft.find(*_TRANSFORMS, "Complex")) and not any(dtype.is_complex for dtype in casts):
         return False
     found, parts = list(draft.find(*_RULES)), _Parts(draft)
     for _, step in found:
