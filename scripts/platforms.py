@@ -74,4 +74,4 @@ STEPS = {"resolve": resolve, "lowest": lowest, "metal": metal}
 if __name__ == "__main__":
     if not sys.argv[1:] or not set(sys.argv[1:]) <= set(STEPS):
         raise SystemExit(__doc__)
-    sys.exit(not all([STEPS[name]() for name in sys.argv[1:]]))
+    sys.exit(sum(not STEPS[name]() for name in sys.argv[1:]))

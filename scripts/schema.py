@@ -13,10 +13,10 @@ from xrt.core.report import SCHEMA, Report
 # Fields that a stored report of this schema may be too old to have.
 ADDED = {
     "CoverageSummary": ("tried",),
-    "Finding": ("code", "evidence"),
-    "Run": ("notice",),
+    "Finding": ("code", "evidence", "diagram"),
+    "Run": ("notice", "scanned", "file", "delay", "cost"),
     "InvariantSummary": ("exceptions",),
-    "ModelSummary": ("accounted", "skipped", "complete", "seconds", "target_seconds"),
+    "ModelSummary": ("accounted", "skipped", "complete", "seconds", "target_seconds", "quantisation"),
 }
 
 

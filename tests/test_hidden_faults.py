@@ -96,8 +96,9 @@ def test_what_only_extreme_inputs_show_is_a_warning_with_its_culprit(check, tmp_
 
     thorough = check(model, thorough=True)
 
-    finding = thorough.findings[0]
-    assert (thorough.verdict, finding.severity, finding.culprit, finding.ops) == ("pass", "warning", "tract", (op,))
+    # OpenVINO and OpenCV make 0 of a NaN in Relu as tract does, so the witnesses are split.
+    finding, culprit = thorough.findings[0], "unknown" if op == "Relu" else "tract"
+    assert (thorough.verdict, finding.severity, finding.culprit, finding.ops) == ("pass", "warning", culprit, (op,))
     assert "except where tract differs" in thorough.models[0].headline
     assert check(model, diagnosis_time=0).verdict == "pass"
     assert check(model, thorough=True, strict=True, diagnosis_time=0).verdict == "fail"

@@ -164,7 +164,7 @@ def test_keras_2_layer_norm_passes_in_every_mode(check, tmp_path):
 
     report = check(tmp_path / "m.h5", on=["all"])
 
-    assert (report.verdict, len(report.runs)) == ("pass", 7)
+    assert (report.verdict, len(report.runs)) == ("pass", 9)
 
 
 def test_a_layer_that_only_xla_can_run_has_its_noise_measured(cli, tmp_path):

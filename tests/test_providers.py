@@ -86,7 +86,7 @@ def script_for(target, folder):
         **{"allowed:y": np.full((1, 4), 1e-5)},
     )
     names = ["x"], ["y"]
-    (folder / "repro.py").write_text(scripts.onnx_script("a fault", parse_target(target), names, names, 1))
+    (folder / "repro.py").write_text(scripts.onnx_script("a fault", parse_target(target), names, names, 1, {}))
     return folder / "repro.py"
 
 

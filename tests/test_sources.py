@@ -1,6 +1,7 @@
 """Every form of model, and every kind of interface."""
 
 import os
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -8,6 +9,7 @@ import tensorflow as tf
 
 from tests.builders import export_of, saved_function, saved_keras
 from tests.conftest import EXAMPLES
+from xrt.sources.subject import openable
 
 rng = np.random.default_rng(0)
 KERNEL = rng.standard_normal((4, 3)).astype(np.float32)
@@ -181,3 +183,10 @@ def test_python_runs_the_source_in_another_environment(check, tmp_path):
 
     passes(report)
     assert (tmp_path / "used").exists() and "python (--python)" in report.environment.versions
+
+
+def test_a_path_that_tensorflow_on_windows_cannot_open_is_made_relative(tmp_path, monkeypatch):
+    (tmp_path / "José").mkdir()
+    monkeypatch.chdir(tmp_path / "José")
+
+    assert [openable(Path("m"), windows) for windows in (True, False)] == ["m", str(tmp_path / "José" / "m")]

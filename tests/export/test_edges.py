@@ -16,7 +16,7 @@ NAMED = "g (float[N,3] x) => (string[N] y) { i = ArgMax<axis=1, keepdims=0>(x)\n
 
 def test_tract_returns_a_dynamic_size(tmp_path, check):
     path = saved_onnx(tmp_path / "model.onnx", ROWS, axis=np.int64(0))
-    script = {}
+    script = {"SETTINGS": {}}
     exec(RUNTIME.script(None, None), script)
 
     assert check(path, on=["tract"]).verdict is Verdict.PASS

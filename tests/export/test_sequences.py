@@ -17,7 +17,7 @@ v1 = tf.compat.v1
 
 
 def recurrence(x):
-    steps, weight = tf.shape(x)[0], normal(3, 3)
+    steps, weight = tf.shape(x)[0], normal(3, 3) / 4
     frames, start = (
         tf.TensorArray(tf.float32, steps).unstack(x),
         (0, tf.zeros_like(x[0]), tf.TensorArray(tf.float32, steps, clear_after_read=False)),

@@ -74,6 +74,8 @@ def test_a_cut_runs_alone(subjects, target):
 
 
 def test_a_refusal_is_a_result_and_the_next_call_still_works(subjects, target):
+    if target.family == "opencv":
+        pytest.skip("OpenCV refuses no operand's shape")
     with subjects[target.reads_onnx].runner(target) as runner:
         with pytest.raises(Stopped) as stop:
             runner.once({**feeds(2), "z": np.zeros((2, 7), np.float32)}, ["y"])

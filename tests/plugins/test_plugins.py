@@ -155,7 +155,8 @@ def test_a_clip_text_encoder_passes_in_every_mode(check, clip):
     report = check(clip, on=["all"])
 
     assert report.verdict == "pass"
-    assert agreeing(report) == {"tf:eager", "tf:graph", "tf:xla", "tf:predict", "ort", "ort:noopt", "tract"}
+    modes = {"tf:eager", "tf:graph", "tf:xla", "tf:predict", "ort", "ort:noopt"}
+    assert agreeing(report) == modes | {"tract", "openvino", "opencv"}
     assert next(run.detail for run in report.runs if run.target == "tf:predict") == "predict did not use XLA"
 
 

@@ -8,6 +8,7 @@ from pyarrow import parquet
 
 from xrt.core.cases import Port
 from xrt.core.errors import UsageError
+from xrt.readers import documents
 
 ROWS = [[1.5, -2.0, 3.0], [4.0, 5.0, 6.0]]
 
@@ -91,3 +92,16 @@ def test_a_damaged_parquet_file_is_named(read, tmp_path):
 
     with pytest.raises(UsageError, match=r"rows\.parquet is no Parquet file"):
         read("rows.parquet")
+
+
+@pytest.mark.parametrize("names", [["x"], ["a", "b", "c"]])
+def test_a_long_parquet_file_is_read_in_blocks(read, tmp_path, monkeypatch, names):
+    values = np.arange(300, dtype=np.float32).reshape(100, 3)
+    parquet.write_table(
+        pyarrow.table(values.T.tolist() if names[1:] else [values.tolist()], names), tmp_path / "r.parquet"
+    )
+    monkeypatch.setattr(documents, "BLOCK_CELLS", 21)
+
+    [case] = read("r.parquet").cases
+
+    assert np.array_equal(case.feeds["x"], values)

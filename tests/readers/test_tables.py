@@ -3,6 +3,7 @@ import pytest
 
 from xrt.core.cases import Port
 from xrt.core.errors import UsageError
+from xrt.readers import tables
 
 ROWS = np.array([[1.5, -2, 1234.25], [0.125, 5, 6]], np.float32)
 PEOPLE = (Port("age", "int64", (None,)), Port("net_income", "float32", (None, 1)), Port("city", "string", (None,)))
@@ -139,3 +140,18 @@ def test_a_row_of_units_may_be_dashes(read, units):
 def test_a_dash_among_numbers_is_a_missing_value(read):
     with pytest.raises(UsageError, match="line 2, column a, has no value"):
         read("a.csv", "a,b,c\n-,-,4\n1,2,3.5\n")
+
+
+@pytest.mark.parametrize("header", ["", "x_0;x_1;x_2;note\n"])
+def test_a_long_table_is_read_in_blocks_as_it_would_be_whole(read, monkeypatch, header):
+    rows = [f"{i};{i + 1};{'2,5' if i > 1500 else 3}" + ";fine" * bool(header) for i in range(2000)]
+    text = "Readings\n" + header + "\n".join([*rows[:900], "# a remark", "", *rows[900:], "Total;1;2"]) + "\n"
+    whole = read("rows.csv", text)
+    monkeypatch.setattr(tables, "BLOCK_CELLS", 100)
+
+    parts = read("rows.csv", text)
+
+    assert parts.cases[0].feeds["x"].tolist() == whole.cases[0].feeds["x"].tolist()
+    assert whole.cases[0].feeds["x"][-1].tolist() == [1999, 2000, 2.5] and len(whole.cases[0].feeds["x"]) == 2000
+    with pytest.raises(UsageError, match=f"line {1804 + bool(header)}"):
+        read("rows.csv", text.replace("1800;1801", "1800;oops"))

@@ -42,7 +42,7 @@ def _command_line():
     for name, command in typer.main.get_command(app).commands.items():
         for each in command.params:
             if each.param_type_name == "argument":
-                yield f"command {name} takes {'many' if each.nargs < 0 else 'one'}"
+                yield from (f"command {name} takes {count}" for count in ("one", "many")[: 1 + (each.nargs < 0)])
                 continue
             takes = "switch" if each.is_flag else "repeatable" if each.multiple else "value"
             yield from (f"flag {name} {flag} {takes}" for flag in (*each.opts, *each.secondary_opts))

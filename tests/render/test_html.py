@@ -7,6 +7,7 @@ import subprocess
 
 import pytest
 
+from tests.conftest import EXAMPLES
 from tests.render.conftest import NAME, failing
 from xrt.render import html, view
 
@@ -25,6 +26,7 @@ function measure(page) {
     bars: boxes(".column i"), limit: boxes(".limit")[0],
     spans: boxes(".ranges .axis i"), allowed: boxes(".allowed")[0],
     meter: boxes(".meter, .meter i"),
+    sides: boxes(".diagram figure"), marked: all(".marked .op").map(each => each.textContent),
   });
 }
 </script>"""
@@ -71,3 +73,13 @@ def test_the_page_asks_for_nothing_from_outside(mixed):
 
     assert "default-src 'none'" in page
     assert not re.search(r"https?:|url\(|@import|<script", page)
+
+
+def test_the_graph_around_a_fault_is_drawn_side_by_side_or_stacked(laid_out, check):
+    report = check(EXAMPLES / "sigmoid_mlp", onnx=EXAMPLES / "sigmoid_mlp_broken.onnx", on="ort")
+
+    wide, narrow = laid_out(report, 1200), laid_out(report, 380)
+
+    assert wide["marked"] == ["Sigmoid"] and any(box.marked for box in report.findings[0].diagram.source)
+    assert wide["sides"][0]["top"] == wide["sides"][1]["top"] and narrow["sides"][0]["top"] < narrow["sides"][1]["top"]
+    assert narrow["overflow"] == 0 and narrow["allowed"]["width"] > 80

@@ -117,3 +117,10 @@ def test_a_typer_that_cannot_show_help_beside_a_current_click_is_not_allowed():
     wanted = next(each for each in map(Requirement, project["dependencies"]) if each.name == "typer")
 
     assert "0.15.1" not in wanted.specifier
+
+
+@pytest.mark.parametrize("command", [[], ["check"], ["replay"]])
+def test_help_shows_no_python_types(cli, command):
+    text = cli(*command, "--help").stdout
+
+    assert "--help" in text and not any(oddity in text for oddity in ("<bool>", "<list", "[[", "{"))

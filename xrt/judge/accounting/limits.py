@@ -37,7 +37,9 @@ def _whole(side: Counterpart, known: set[str]) -> set[str]:
     def is_whole(name: str) -> bool:
         constant = side.graph.constants.get(name)
         value = constant.value if constant else None
-        return name in known or (value is not None and value.dtype != object and bool((value == value // 1).all()))
+        return name in known or (
+            value is not None and value.dtype.kind not in "Oc" and bool((value == value // 1).all())
+        )
 
     for node in side.graph.nodes:
         operands = node.inputs[:1] if node.op in REARRANGEMENTS else node.inputs if node.op in _KEEP_WHOLE else ()

@@ -19,6 +19,8 @@ class Session:
         self._outputs, self._net = list(request.outputs), cv2.dnn.readNetFromONNX(request.path)
 
     def run(self, feeds: dict[str, Any]) -> dict[str, Any]:
+        if not all(isinstance(value, np.ndarray) for value in feeds.values()):
+            raise Stopped("unsupported", "it takes only tensors, and this model has a sequence or a map for an input")
         if any(value.dtype == object for value in feeds.values()):
             raise Stopped("unsupported", "OpenCV cannot take string tensors")
         for name, value in feeds.items():

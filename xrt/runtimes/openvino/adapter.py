@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 import openvino
 
+from xrt.core.errors import Stopped
 from xrt.extend import About, LoadRequest, Setup
 
 _HINT = "INFERENCE_PRECISION_HINT"
@@ -25,6 +26,8 @@ class Session:
         self._inputs = {name for port in self._compiled.inputs for name in port.names}
 
     def run(self, feeds: dict[str, Any]) -> dict[str, Any]:
+        if not all(isinstance(value, np.ndarray) for value in feeds.values()):
+            raise Stopped("unsupported", "it takes only tensors, and this model has a sequence or a map for an input")
         results = self._compiled({name: value for name, value in feeds.items() if name in self._inputs})
         return {name: np.array(results[index]) for index, name in enumerate(self._outputs)}
 

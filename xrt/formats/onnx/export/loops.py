@@ -176,8 +176,7 @@ def drop_unread(loop: CountedLoop, readers: Counter[str]) -> None:
     read -= {state.before for state in loop.states}
     loop.sequences = {item: sequence for item, sequence in loop.sequences.items() if item in read}
     loop.fixed = {inner: outer for inner, outer in loop.fixed.items() if inner in read}
-    # A Scan needs something to scan, so a loop with no sequence keeps a counter.
-    loop.counters = list(filter(read.__contains__, loop.counters)) or loop.counters[: not loop.sequences]
+    loop.counters = list(filter(read.__contains__, loop.counters))
 
 
 def is_plain(draft: Draft, loop: CountedLoop) -> bool:

@@ -104,6 +104,8 @@ class Draft:
         step = self.producer(tensor, "StridedSlice", *_ARITHMETIC)
         if step and step.op == "StridedSlice" and (whole := self.producer(step.inputs[0], "Shape")):
             return self._sizes(step, self.spec(whole.inputs[0]).shape)
+        if step and step.op == "StridedSlice" and _is_shape(sizes := self.frozen.constants.get(step.inputs[0])):
+            return self._sizes(step, tf.TensorShape(sizes))  # TensorFlow has folded the Shape itself
         if step and step.op != "StridedSlice":
             operands = [value for value in map(self.value, step.inputs) if value is not None]
             if len(operands) < len(step.inputs):
@@ -140,3 +142,7 @@ class Draft:
             part = dataclasses.replace(self.frozen, steps=body.steps, inputs=ports, outputs=[], states=[])
             self._tensors.update(static_tensors(part))
         return self._tensors[name]
+
+
+def _is_shape(value: Array | None) -> bool:
+    return value is not None and value.ndim == 1 and value.dtype.kind == "i" and bool((value >= 0).all())

@@ -76,7 +76,7 @@ def _length(draft: Draft, loop: loops.CountedLoop) -> int | None:
 
 
 def _can_scan(loop: loops.CountedLoop, length: int | None, filtered: bool) -> bool:
-    if not (loop.sequences or loop.counters):
+    if not (loop.sequences or loop.counters):  # tract needs something to scan
         return False
     return not filtered and bool(loop.sequences or loop.collected) if length is None else length > 0
 
