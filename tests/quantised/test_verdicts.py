@@ -235,3 +235,9 @@ def test_a_quantisation_aware_source_keeps_integer_weights_and_its_ties_are_no_f
         == 3
     )
     assert any(f.kind == "precision" and "WeightBiasQuantization" in f.next for f in stock.findings)
+
+
+def test_integer_products_count_as_layers_that_were_used(made, check):
+    done, total = check(made(MODES["dynamic-uint8"]), on="ort").models[0].coverage.counts["weighted layers"]
+
+    assert done == total > 0

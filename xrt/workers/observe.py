@@ -84,6 +84,8 @@ class Survey:
             self._truths[key] = [seen[0] or not result.all(), seen[1] or bool(result.any())]
         if step.op in _WATCHED:
             self._operands(key, step, [a for a in map(self._stepper.array, operands) if a is not None], result)
+        elif "MatMul" in step.op or "Conv" in step.op:  # on integers, or a vendor's own
+            self._silent[key] = self._silent.get(key, True) and not result.any()
 
     def _operands(self, key: str, step: Step, arrays: Sequence[Array], result: Array) -> None:
         if step.op in GATES:
