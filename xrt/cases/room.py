@@ -16,11 +16,10 @@ from xrt.formats.onnx.model import OnnxModel
 from xrt.storage.digests import files_under
 from xrt.workers import memory
 
-# Measured least needs; docs/limits.md has the method. A refusal must never hit a check that would have fitted.
-BASE, TENSORFLOW = 2**28, 2**29
-WEIGHT_COPIES, TENSOR_COPIES = 2, 2
-# What a row really takes, with the runtimes' own buffers, in sizes of its largest tensor.
-ROOMY_COPIES = 8
+# Lower bounds, as a refusal must never hit a check that would have fitted.
+BASE, TENSORFLOW, TENSOR_COPIES = 2**28, 2**29, 2
+# What is really taken: further copies of the weights, and a row with the runtimes' buffers, in its largest tensors.
+WEIGHT_COPIES, ROOMY_COPIES = 2, 8
 # A batch beyond this adds nothing to what two rows show, and every process would hold it several times.
 BATCH_BYTES = 2**27
 
@@ -42,9 +41,8 @@ class Room:
 
     @classmethod
     def of(cls, name: str, files: Iterable[Path], tensorflow: bool) -> Room:
-        """A checkpoint may be two thirds optimiser state, which is never loaded twice."""
         weights = sum(file.stat().st_size for path in files for file in files_under(path) if file.is_file())
-        base = BASE + (TENSORFLOW + weights if tensorflow else weights)
+        base = BASE + TENSORFLOW * tensorflow + weights
         _require(base, f"Checking {name}", "Free some memory")
         return cls(weights, base)
 

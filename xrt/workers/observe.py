@@ -84,7 +84,10 @@ class Survey:
             self._truths[key] = [seen[0] or not result.all(), seen[1] or bool(result.any())]
         if step.op in _WATCHED:
             self._operands(key, step, [a for a in map(self._stepper.array, operands) if a is not None], result)
-        elif "MatMul" in step.op or "Conv" in step.op:  # on integers, or a vendor's own
+        self._hear(key, step.op, result)
+
+    def _hear(self, key: str, op: str, result: Array) -> None:
+        if op in PRODUCTS or "MatMul" in op or "Conv" in op:  # those on integers too, and a vendor's own
             self._silent[key] = self._silent.get(key, True) and not result.any()
 
     def _operands(self, key: str, step: Step, arrays: Sequence[Array], result: Array) -> None:
@@ -97,7 +100,6 @@ class Survey:
                 self._rows[key] = np.union1d(self._rows.get(key, arrays[1].ravel()), arrays[1])
         else:
             self._work[key] += result.size * product_depth(step.op, arrays, result)
-            self._silent[key] = self._silent.get(key, True) and not result.any()
 
     def _gate(self, key: str, operand: Array) -> None:
         if not is_float(dtype_name(operand)):
