@@ -1,15 +1,13 @@
 """Run xrt beside the hand-written check, and report ratios of wall time and of the process tree's peak memory.
 
-    scripts/benchmark [mlp] [resnet50] [diagnosis] [release] [distilbert] [scaling] [large]
+    scripts/benchmark [mlp] [resnet50] [diagnosis] [distilbert] [scaling] [large] [photo] [scan]
 
 With no argument, the first two run. distilbert needs `scripts/pretrained.py --save` first.
 """
 
-import compileall
 import contextlib
 import os
 import resource
-import shutil
 import statistics
 import subprocess
 import sys
@@ -25,7 +23,6 @@ ROOT = Path(__file__).resolve().parent.parent
 MODELS = ROOT / "exports" / "benchmark"
 XRT = [sys.executable, "-m", "xrt"]
 POLL_SECONDS = 0.05
-RELEASED = "d4fb9a6"
 
 
 @dataclass(frozen=True)
@@ -56,12 +53,23 @@ def measure(*command: object, cache: Path | None = None, weigh: bool = False, cw
     return Cost(wall, cpu, peak / 2**30, process.returncode)
 
 
+# What no check can go below: import TensorFlow, load the model and run it once.
+FLOOR = """
+import sys, tensorflow as tf
+serve = tf.saved_model.load(sys.argv[1]).signatures["serving_default"]
+specs = serve.structured_input_signature[1]
+serve(**{name: tf.zeros([size or 1 for size in spec.shape]) for name, spec in specs.items()})
+"""
+
+
 def build(name: str, path: Path) -> None:
     """Runs in a process of its own, so that this one stays out of the measurements."""
     import keras
 
-    keras.utils.set_random_seed(0)
-    if name == "resnet50":
+    keras.utils.set_random_seed(name.endswith("retrained") + 0)
+    if name == "photo":
+        model = keras.Sequential([keras.Input((3000, 3000, 3), name="x"), keras.layers.Conv2D(3, 1)])
+    elif name.startswith("resnet50"):
         model = keras.applications.ResNet50(weights=None)
         for layer in model.layers:  # uncalibrated, its outputs would not depend on its inputs
             layer.momentum = 0.0
@@ -84,9 +92,10 @@ def model(name: str) -> Path:
     return MODELS / name
 
 
-def row(work: str, ours: float, theirs: float, unit: str, target: float) -> bool:
-    ratio = ours / theirs
-    print(f"| {work} | {ours:.2f} {unit} | {theirs:.2f} {unit} | {ratio:.2f} | {target:g} |", flush=True)
+def row(work: str, ours: float, theirs: float, unit: str, target: float, floor: float | None = None) -> bool:
+    """`target` is the ratio above which the script exits 1."""
+    ratio, least = ours / theirs, f"{floor / theirs:.2f}" if floor else ""
+    print(f"| {work} | {ours:.2f} {unit} | {theirs:.2f} {unit} | {ratio:.2f} | {least} |", flush=True)
     return ratio <= target
 
 
@@ -101,7 +110,7 @@ def against_baseline(
     name: str, title: str, scratch: Path, repeats: int, targets: tuple[float, float | None]
 ) -> list[bool]:
     path, runs = model(name), []
-    baseline = (sys.executable, "-m", "scripts.baseline", path)
+    baseline, floor = (sys.executable, "-m", "scripts.baseline", path), (sys.executable, "-c", FLOOR, path)
     for index in range(repeats):
         folder = scratch / f"{name}{index}"
         runs.append(
@@ -109,14 +118,32 @@ def against_baseline(
                 measure(*baseline),
                 checked(path, folder),
                 checked(path, folder),
+                measure(*floor),
             )
         )
-    theirs, cold, again = (statistics.median(run[which].wall for run in runs) for which in range(3))
-    met = [row(f"{title}, cold", cold, theirs, "s", targets[0]), row(f"{title}, unchanged", again, theirs, "s", 0.2)]
+    theirs, cold, again, least = (statistics.median(run[which].wall for run in runs) for which in range(4))
+    met = [
+        row(f"{title}, cold", cold, theirs, "s", targets[0], least),
+        row(f"{title}, unchanged", again, theirs, "s", 0.2),
+    ]
     if targets[1]:
         ours = checked(path, scratch / "weighed", weigh=True).memory
-        met.append(row(f"{title}, peak memory", ours, measure(*baseline, weigh=True).memory, "GiB", targets[1]))
+        memory, least = (measure(*command, weigh=True).memory for command in (baseline, floor))
+        met.append(row(f"{title}, peak memory", ours, memory, "GiB", targets[1], least))
+        met.append(row(f"{title}, new weights in a kept process", _kept(name, scratch), theirs, "s", 0.15))
     return met
+
+
+def _kept(name: str, scratch: Path) -> float:
+    """What `--watch` does after a save."""
+    import xrt
+
+    with xrt.Workers() as workers:
+        paths = model(name), model(f"{name}-retrained")
+        reports = [xrt.check(path, workers=workers, out=scratch / "kept", no_cache=True) for path in paths]
+    if any(report.exit_code for report in reports):
+        raise SystemExit(f"A check of {name} did not pass")
+    return reports[1].models[0].seconds
 
 
 def diagnosis(scratch: Path) -> list[bool]:
@@ -140,23 +167,7 @@ def diagnosis(scratch: Path) -> list[bool]:
     size = len(onnx.load(scratch / "run" / "repro" / "model.onnx").graph.node)
     outcome = "located" if finding.nodes == (planted,) else "MISSED"
     title = f"ResNet50, a fault {outcome} and reduced to {size} of {len(healthy.graph.node)} nodes, against a pass"
-    return [row(title, failing.wall, passing.wall, "s", 3), finding.nodes == (planted,), size <= 5]
-
-
-def release(scratch: Path) -> list[bool]:
-    """Against the last commit that neither accounted for nodes nor aimed cases."""
-    subprocess.run(["git", "-C", ROOT, "archive", "--output", scratch / "released.tar", RELEASED, "xrt"], check=True)
-    shutil.unpack_archive(scratch / "released.tar", released := scratch / "released")
-    compileall.compile_dir(released, quiet=1)
-    met = []
-    for name, title in (("mlp", "Two-layer MLP"), ("resnet50", "ResNet50")):
-        command = (*XRT, "check", model(name), "--no-cache", "--out")
-        runs = [[measure(*command, scratch / f"run-{cwd.name}", cwd=cwd) for cwd in (ROOT, released)] for _ in range(5)]
-        if any(cost.code for run in runs for cost in run):
-            raise SystemExit(f"A check of {name} did not pass")
-        now, then = (statistics.median(cost.wall for cost in side) for side in zip(*runs))
-        met.append(row(f"{title}, against commit {RELEASED}", now, then, "s", 1.15))
-    return met
+    return [row(title, failing.wall, passing.wall, "s", 1.8), finding.nodes == (planted,), size <= 5]
 
 
 def distilbert(scratch: Path) -> list[bool]:
@@ -186,28 +197,48 @@ def scaling(scratch: Path) -> list[bool]:
     return met
 
 
+def _weighed(name: str, scratch: Path) -> tuple[Cost, float]:
+    path = model(name)
+    return checked(path, scratch, "--no-cache", weigh=True), measure(
+        sys.executable, "-c", FLOOR, path, weigh=True
+    ).memory
+
+
 def large(scratch: Path) -> list[bool]:
-    cost = checked(model("mlp-7-10000"), scratch, "--no-cache", weigh=True)
+    cost, floor = _weighed("mlp-7-10000", scratch)
     size = (scratch / "run" / "model.onnx.data").stat().st_size / 2**30
     return [
         row(
-            f"A {size:.1f} GiB model in {cost.wall:.0f} s, memory against the machine's",
-            cost.memory,
-            psutil.virtual_memory().total / 2**30,
-            "GiB",
-            1,
+            f"A large model in {cost.wall:.0f} s, peak memory against its weights", cost.memory, size, "GiB", 2.5, floor
         )
     ]
 
 
+def photo(scratch: Path) -> list[bool]:
+    cost, floor = _weighed("photo", scratch)
+    title = f"A 1x1 convolution on 3000 x 3000 x 3 in {cost.wall:.0f} s, peak memory against the floor"
+    return [row(title, cost.memory, floor, "GiB", 2.5e9 / 2**30 / floor, floor)]
+
+
+def scan(scratch: Path) -> list[bool]:
+    """The first scan only makes the environments."""
+    path, every = model("mlp"), ("--on", "tract>=0.19", "--out", scratch / "scan")
+    scans = [measure(*XRT, "check", path, *every) for _ in range(2)]
+    if scans[1].code > 1:
+        raise SystemExit(f"The scan exited {scans[1].code}")
+    plain = checked(path, scratch, "--no-cache")
+    return [row("Two-layer MLP on every tract release, against a plain check", scans[1].wall, plain.wall, "s", 10)]
+
+
 WORK = {
-    "mlp": lambda scratch: against_baseline("mlp", "Two-layer MLP", scratch, 3, (0.75, None)),
-    "resnet50": lambda scratch: against_baseline("resnet50", "ResNet50 at 224 px", scratch, 3, (0.4, 0.5)),
+    "mlp": lambda scratch: against_baseline("mlp", "Two-layer MLP", scratch, 3, (0.5, None)),
+    "resnet50": lambda scratch: against_baseline("resnet50", "ResNet50 at 224 px", scratch, 3, (0.25, 0.22)),
     "diagnosis": diagnosis,
-    "release": release,
     "distilbert": distilbert,
     "scaling": scaling,
     "large": large,
+    "photo": photo,
+    "scan": scan,
 }
 
 
@@ -217,7 +248,7 @@ def main(arguments: list[str]) -> int:
         return 0
     if not set(arguments) <= set(WORK):
         raise SystemExit(__doc__)
-    print("| Work | xrt | Against | Ratio | At most |\n|---|---|---|---|---|")
+    print("| Work | xrt | Against | Ratio | Floor |\n|---|---|---|---|---|")
     met = []
     MODELS.mkdir(parents=True, exist_ok=True)
     for name in arguments or ["mlp", "resnet50"]:

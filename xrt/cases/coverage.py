@@ -14,7 +14,7 @@ from xrt.cases.domains import COMPARISONS, table_rows
 from xrt.cases.landmarks import constant
 from xrt.core.report import CoverageSummary
 from xrt.core.tensors import Array
-from xrt.core.wording import COUNTED
+from xrt.core.wording import COUNTED, counted
 from xrt.graphs.graph import Graph, Node
 from xrt.graphs.layers import Layers, is_product, scopes, weight_of
 
@@ -149,7 +149,7 @@ class Coverage:
                 "table rows",
                 total - unread.size,
                 total,
-                f"{unread.size:,} rows of {layers.of(node.name) or node.name}",
+                f"{counted(unread.size, 'row')} of {layers.of(node.name) or node.name}",
             )
         for node, side, hit in self.sides():
             yield "threshold sides", hit, 1, f"{layers.of(node.name) or node.name} {node.op} {side}"

@@ -18,6 +18,7 @@ from xrt.core import spill
 Array = np.ndarray
 Tensors = Mapping[str, np.ndarray]
 STRING = "string"
+ALIGNMENT = 64
 # An `.npy` record's magic string, version and header length.
 _PREAMBLE_BYTES = 10
 _NATIVE_FLOATS = ("float16", "float32", "float64")
@@ -179,3 +180,9 @@ def largest(array: Array) -> float:
 
 def is_finite(array: Array) -> bool:
     return not is_inexact(dtype_name(array)) or all(np.isfinite(part).all() for (part,) in spill.blocks(array))
+
+
+def aligned(size: int, dtype: np.dtype) -> Array:
+    """An empty vector that TensorFlow can take without a copy."""
+    room = np.empty(size * dtype.itemsize + ALIGNMENT, np.uint8)
+    return room[-room.ctypes.data % ALIGNMENT :][: size * dtype.itemsize].view(dtype)

@@ -10,7 +10,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from xrt.core.tensors import Array, dtype_name, float_format, is_float
+from xrt.core.tensors import Array, aligned, dtype_name, float_format, is_float
 from xrt.graphs.graph import names
 
 # These copy or choose values and round nothing. Moving their results would break `x == max(x)`.
@@ -140,7 +140,7 @@ class Jitter:
     def _move(self, array: Array, steps: float = 1.0, absolute: float = 0.0, keep_whole: bool = True) -> Array:
         dtype = dtype_name(array)
         epsilon = max(float_format(dtype)[0], self._epsilon)
-        given, moved = array.reshape(-1), np.empty(array.size, array.dtype)
+        given, moved = array.reshape(-1), aligned(array.size, array.dtype)
         start = int(self._rng.integers(_POOL_SIZE))
         with np.errstate(all="ignore"):
             for at in range(0, array.size, _BLOCK):
@@ -150,11 +150,13 @@ class Jitter:
                 moves *= epsilon * steps
                 if absolute:
                     np.maximum(moves, absolute, out=moves)
-                if keep_whole:
-                    moves *= ~_is_whole(values, epsilon)
+                if keep_whole and (whole := _is_whole(values, epsilon)).any():
+                    moves *= ~whole
                 moves *= self._pool[(start + at) % _POOL_SIZE :][: block.size]
-                moves += values
-                out[:] = moves
+                if out.dtype == moves.dtype:
+                    np.add(moves, values, out=out)
+                else:
+                    out[:] = moves + values
                 if not (finite := np.isfinite(out)).all():
                     np.copyto(out, block, where=~finite)
         return moved.reshape(array.shape)
@@ -164,9 +166,11 @@ def _by_reciprocal(op: str, operands: Sequence[Array], array: Array, epsilon: fl
     """A runtime may multiply instead of dividing, so even a whole quotient can be rounded."""
     if op not in ("Div", "RealDiv") or array.ndim < 2:  # with fewer axes it may be a size, which must not change
         return array
+    if not (whole := _is_whole(array, epsilon)).any():
+        return array
     with np.errstate(all="ignore"):
         other = operands[0] * (1 / operands[1])
-    return np.where(np.isfinite(other) & _is_whole(array, epsilon), other, array).astype(array.dtype)
+    return np.where(np.isfinite(other) & whole, other, array).astype(array.dtype)
 
 
 def _repeated(array: Array) -> float:

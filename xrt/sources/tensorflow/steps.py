@@ -11,7 +11,7 @@ import numpy as np
 import tensorflow as tf
 
 from xrt.core.errors import Stopped
-from xrt.core.tensors import Array, Tensors
+from xrt.core.tensors import ALIGNMENT, Array, Tensors
 from xrt.sources.tensorflow.freeze import BRANCHES, LOOPS
 from xrt.sources.tensorflow.frozen import Body, Frozen, Port, as_function, to_array, to_tensor
 from xrt.sources.tensorflow.private import execute_op
@@ -20,6 +20,8 @@ from xrt.workers.stepping import Step, StepOptions, Stepper
 # The value of every tensor in the branch that a TensorFlow 1 `Switch` did not take.
 DEAD = object()
 _NARROW = (tf.float32.as_datatype_enum, tf.float16.as_datatype_enum, tf.bfloat16.as_datatype_enum)
+# From this size, copying what a probe has moved costs more than handing its memory over.
+_SHARED_BYTES = 2**17
 _OPAQUE = (tf.variant, tf.resource)
 # These keep their state in the running graph, so they cannot run one at a time.
 _GRAPH_ONLY = ("Enter", "TensorArrayV3", "StackV2")
@@ -108,7 +110,12 @@ class TfSteps(Stepper):
         return {name: results.get(name) for name in fetches}
 
     def native(self, array: Any) -> Any:
-        return to_tensor(array) if isinstance(array, np.ndarray) else array
+        if not isinstance(array, np.ndarray):
+            return array
+        shares = self.jitter and array.nbytes > _SHARED_BYTES and array.dtype == np.float32 and array.flags.carray
+        if shares and not array.ctypes.data % ALIGNMENT and hasattr(array, "__dlpack__"):
+            return tf.experimental.dlpack.from_dlpack(array.__dlpack__())
+        return to_tensor(array)
 
     def array(self, value: Any) -> Array | None:
         return None if value is DEAD or value is None or value.dtype in _OPAQUE else to_array(value)
