@@ -149,7 +149,8 @@ def _unscaled(ours: Array, theirs: Array, depthwise: bool) -> Array:
 
 def _close(ours: Array, theirs: Array) -> Array:
     with np.errstate(all="ignore"):
-        return np.isclose(theirs, ours, _FOLD_ERROR, 2.0**-126, equal_nan=True)
+        close = np.abs(theirs - ours) <= np.abs(ours) * _FOLD_ERROR + 2.0**-126  # a third of the time of `isclose`
+        return close if np.isfinite(ours).all() else np.isclose(theirs, ours, _FOLD_ERROR, 2.0**-126, equal_nan=True)
 
 
 def _in_any_order(ours: Array, theirs: Array, gated: bool) -> tuple[str, str] | None:
