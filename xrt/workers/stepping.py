@@ -20,6 +20,8 @@ from xrt.workers.jitter import RANKINGS, Jitter
 # For an ONNX file: a runtime's kernels, the same kept off any int8 path that can saturate, or `onnx.reference`'s.
 Engine = Literal["plain", "exact", "reference"]
 Watcher = Callable[["Step", Sequence[Any], Sequence[Any]], None]
+# A larger weight is prepared anew for each use, or the whole model would be held twice.
+KEPT_BYTES = 2**28
 
 
 @dataclass
@@ -190,6 +192,8 @@ class Stepper:
     def _lookup(self, values: dict[str, Any], name: str) -> Any:
         if name in values or not name:
             return values.get(name)
+        if not self.jitter and getattr(self.constants[name], "nbytes", 0) > KEPT_BYTES:
+            return self.prepare(self.constants[name])
         if name not in self._prepared:
             self._prepared[name] = self.prepare(self.constants[name])
         return self._prepared[name]
