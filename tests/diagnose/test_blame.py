@@ -135,3 +135,13 @@ def test_a_refused_shape_computation_is_named_and_not_the_node_that_it_serves(ch
     report = check(model, on=["tract"])
 
     assert report.findings[0].culprit == "tract" and f'"{report.findings[0].nodes[-1]}"' in report.runs[0].detail
+
+
+def test_no_runtime_is_blamed_for_refusing_a_file_that_the_checker_rejects(check, tmp_path):
+    """OpenCV and OpenVINO run it all the same."""
+    text = "g (float[N,4] x) => (float[N,4] y) <{} c = {{2}}> {{ y = Mul(x, c) }}".format
+    source, mixed = saved_onnx(tmp_path / "a.onnx", text("float")), saved_onnx(tmp_path / "b.onnx", text("double"))
+
+    report = check(source, onnx=mixed, on="ort")
+
+    assert {finding.culprit for finding in report.findings if finding.severity == "error"} == {"export"}

@@ -30,7 +30,7 @@ def around(graph: Graph, marked: Sequence[Node], anchor: str | None = None) -> t
     core = [node for node in marked if node in graph.position][:MOST_MARKED]
     chosen = dict.fromkeys(core or filter(None, [graph.producer.get(anchor or "")]))
     edges = {False: list(chosen), True: list(chosen)}
-    for after in (False, True) * REACH:
+    for after in ((False, True) * REACH)[not core :]:  # an anchor is itself one step before
         edges[after] = [other for node in edges[after] for other in _neighbours(graph, node, after)][:MOST_NODES]
         chosen |= dict.fromkeys(edges[after])
     nodes = sorted(list(chosen)[:MOST_NODES], key=graph.position.__getitem__)

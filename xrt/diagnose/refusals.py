@@ -13,6 +13,7 @@ from xrt.core.errors import Stopped
 from xrt.core.extension import Switch
 from xrt.core.findings import of_run
 from xrt.core.report import Culprit, Finding
+from xrt.core.targets import Target
 from xrt.core.tensors import Array, Tensors
 from xrt.core.wording import gist
 from xrt.diagnose import repro
@@ -141,6 +142,12 @@ def _stepped(trial: Trial, case: Case) -> Outputs | None:
     return None
 
 
+def _vouching(outcome: Outcome, trial: Trial, invalid: bool) -> list[Target]:
+    """The optional runtimes check few types, so their running a file that the checker rejects does not clear it."""
+    others = (trial.target.plain(), *runtimes_beside(outcome, trial.target))
+    return [target for target in others if target != trial.target and not (invalid and target.runtime.witness)]
+
+
 def _culprit(outcome: Outcome, trial: Trial, case: Case) -> Culprit:
     """A file is sound if anything gives the source's values from it."""
     own, oracle = trial.target.culprit, outcome.standard.oracle_for(trial)
@@ -151,11 +158,12 @@ def _culprit(outcome: Outcome, trial: Trial, case: Case) -> Culprit:
         unjudged = case not in oracle.reference or is_quantised(trial.subject.graph)  # whose values are judged apart
         return outputs is not None and (unjudged or oracle.agrees(case, outputs))
 
-    others = [t for t in (trial.target.plain(), *runtimes_beside(outcome, trial.target)) if t != trial.target]
+    invalid = any(finding.culprit is Culprit.EXPORT for finding in outcome.export.findings)
+    others = _vouching(outcome, trial, invalid)
     if not trial.paired or any(right(trial.on(target).rerun(case)) for target in others):
         return own
     stepped = _stepped(trial, case)
-    if stepped is None or any(finding.culprit is Culprit.EXPORT for finding in outcome.export.findings):
+    if stepped is None or invalid:
         return Culprit.EXPORT  # nothing at all can run it, or the checker rejects it too
     # If the file is wrong as well, the refusal may be of its own cause or of that one.
     return own if right(stepped) else Culprit.UNKNOWN
