@@ -146,12 +146,12 @@ def minilm_int8() -> list[xrt.Report]:
         "rain is expected in the north by evening",
     ]
     ids = np.int64([[101, *map(words.index, text.split()[:7]), 102] for text in texts])
-    noise = np.random.default_rng(0).integers(1000, 30_000, (8, 32))
+    noise = np.random.default_rng(0).integers(1000, 20_000, (8, 64))
     both = [
         {"input_ids": x, "attention_mask": np.ones_like(x), "token_type_ids": np.zeros_like(x)} for x in (ids, noise)
     ]
     return [
-        xrt.check(small, out=out, no_cache=True),
+        xrt.check(small, inputs=both[1], out=out, no_cache=True),
         *(xrt.check(whole, onnx=small, inputs=rows, only_inputs=True, out=out, no_cache=True) for rows in both),
     ]
 
