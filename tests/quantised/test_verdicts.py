@@ -14,7 +14,7 @@ import pytest
 import xrt
 from scripts import faults, quantised
 from scripts.quantisers import FAULTS, MODES, static
-from tests.builders import export_of, saved_function
+from tests.builders import export_of, saved_function, saved_onnx
 from xrt.commands.handover.run import hand_over
 from xrt.render import html, view
 
@@ -241,3 +241,13 @@ def test_integer_products_count_as_layers_that_were_used(made, check):
     done, total = check(made(MODES["dynamic-uint8"]), on="ort").models[0].coverage.counts["weighted layers"]
 
     assert done == total > 0
+
+
+def test_a_channel_too_faint_for_float16_is_no_fault(check, tmp_path):
+    """The converter raises each weight to float16's smallest number, as it does in MiniLM's layer norms."""
+    gain = np.float32([1, -2, 0.5, 1e-8] * 2)
+    source = saved_onnx(tmp_path / "m.onnx", "g (float[N,8] x) => (float[N,8] y) { y = Mul(x, gain) }", gain=gain)
+    MODES["float16"](source, tmp_path / "half.onnx", {})
+    rows = {"x": np.random.default_rng(0).normal(0, 20, (32, 8)).astype(np.float32)}
+
+    assert check(source, onnx=tmp_path / "half.onnx", inputs=rows, only_inputs=True, on="ort").verdict == "pass"

@@ -78,6 +78,8 @@ class Jitter:
     def __init__(self, seed: int, units: float, every_op: bool, unit: str | None = None) -> None:
         self.every_op, self.unit = every_op, unit
         self._epsilon = float_format(unit)[0] if unit else 0.0
+        # Below its smallest normal number, a coarser type's step shrinks no further.
+        self._least = math.prod(float_format(unit)) if unit == "float16" else 0.0
         self._rng = np.random.default_rng(seed // 2 if every_op else seed)
         signs = self._rng.integers(0, 2, _POOL_SIZE, dtype=np.int8) * 2 - 1
         sizes = self._rng.uniform(0.5, 1.5, _POOL_SIZE) if every_op else 1.0
@@ -140,6 +142,7 @@ class Jitter:
     def _move(self, array: Array, steps: float = 1.0, absolute: float = 0.0, keep_whole: bool = True) -> Array:
         dtype = dtype_name(array)
         epsilon = max(float_format(dtype)[0], self._epsilon)
+        absolute = max(absolute, self._least)
         given, moved = array.reshape(-1), aligned(array.size, array.dtype)
         start = int(self._rng.integers(_POOL_SIZE))
         with np.errstate(all="ignore"):
