@@ -151,7 +151,10 @@ def test_a_normalisation_tells_the_scale_on_which_a_fault_shows(check, tmp_path)
 
     report = caught_by_outputs(check, source, capped, tmp_path)
 
-    assert "its own scale" in report.findings[0].case and "normalised from" in report.models[0].inputs[0].domain
+    assert (
+        "the scale that it normalises" in report.findings[0].case
+        and "normalised from" in report.models[0].inputs[0].domain
+    )
     assert check(source).verdict == "pass"
 
 

@@ -138,8 +138,8 @@ def test_a_refused_shape_computation_is_named_and_not_the_node_that_it_serves(ch
 
 
 def test_no_runtime_is_blamed_for_refusing_a_file_that_the_checker_rejects(check, tmp_path):
-    """OpenCV and OpenVINO run it all the same."""
-    text = "g (float[N,4] x) => (float[N,4] y) <{} c = {{2}}> {{ y = Mul(x, c) }}".format
+    """tract runs it all the same."""
+    text = "g (float[N,4] x) => (float[N,4] y) <{} c = {{2}}> {{ [scale] y = Mul(x, c) }}".format
     source, mixed = saved_onnx(tmp_path / "a.onnx", text("float")), saved_onnx(tmp_path / "b.onnx", text("double"))
 
     report = check(source, onnx=mixed, on="ort")

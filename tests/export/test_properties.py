@@ -111,8 +111,8 @@ def test_a_mending_is_right_and_never_worse_than_none(function, sample, dynamic,
                 [size + extra * (axis in dynamic) for axis, (size, extra) in enumerate(zip(sample.shape, more))],
             )
             for value in special:
-                if np.isnan(value) and request.node.callspec.id.startswith("saturation"):
-                    continue  # which of that pixel's channels TensorFlow spoils depends on their order
+                if np.isnan(value) and request.node.callspec.id.startswith(("saturation", "segments")):
+                    continue  # these take a maximum, and what TensorFlow's makes of a NaN depends on the order
                 x[rng.random(x.shape) < 0.05] = value
             try:
                 wanted = [y.numpy() for y in named(tf.constant(x)).values()]

@@ -13,7 +13,7 @@ from tf2onnx.graph import GraphUtil
 
 from tests.builders import saved_keras
 from tests.export.conftest import normal
-from xrt.formats.onnx.export import attach, convert, private, run, stock, weights
+from xrt.formats.onnx.export import attach, convert, private, resave, run, stock, weights
 from xrt.formats.onnx.export.build import build
 from xrt.formats.onnx.export.mendings import MENDINGS
 from xrt.sources.tensorflow.freeze import freeze_function
@@ -133,7 +133,7 @@ def test_stock_exports_a_model_too_large_for_one_file(to, tmp_path, monkeypatch)
     monkeypatch.setattr(weights, "EXTERNAL_ABOVE_BYTES", 10_000)
     spec, x = SourceSpec("keras", str(path), str(tmp_path), keras=3, to=to), normal(2, 64)
 
-    run.export_stock(stock.arguments(spec, str(tmp_path)), str(tmp_path / "model.onnx"), 18)
+    run.export_stock(resave.arguments(spec, str(tmp_path)), str(tmp_path / "model.onnx"), 18)
 
     session = onnxruntime.InferenceSession(tmp_path / "model.onnx", providers=["CPUExecutionProvider"])
     hidden = layers[1](layers[0](x))
@@ -144,8 +144,6 @@ def test_stock_exports_a_model_too_large_for_one_file(to, tmp_path, monkeypatch)
 def test_the_stock_commands_zip_becomes_a_file_with_external_data(tmp_path):
     import zipfile
 
-    from xrt.formats.onnx.export import stock
-
     weight, path = np.arange(4096, dtype=np.float32), tmp_path / "m.onnx"
     model = onnx.parser.parse_model('<ir_version: 8, opset_import: ["": 18]> g () => (float[4096] y) { y = Relu(w) }')
     tensor = model.graph.initializer.add(name="w", dims=[4096], data_type=1, data_location=onnx.TensorProto.EXTERNAL)
@@ -154,6 +152,6 @@ def test_the_stock_commands_zip_becomes_a_file_with_external_data(tmp_path):
         archive.writestr(stock.ZIPPED_MODEL, model.SerializeToString())
         archive.writestr("w_0", weight.tobytes())
 
-    stock._unzip(str(path))
+    stock.unzip(["--large_model"], str(path))
 
     assert np.array_equal(onnx.numpy_helper.to_array(onnx.load(path).graph.initializer[0]), weight)

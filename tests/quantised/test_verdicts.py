@@ -172,8 +172,8 @@ def test_a_quantised_run_replays_and_is_handed_over(made, held, cli, workers, tm
 
 
 @pytest.mark.skipif(platform.machine() != "x86_64" or not shutil.which("valgrind"), reason="valgrind hides VNNI on x86")
-@pytest.mark.parametrize("mode", ["qdq-per-channel", "operator-per-channel"])
-def test_predicted_saturation_is_what_a_processor_without_vnni_gives(mode, cnn, made, workers, tmp_path):
+@pytest.mark.parametrize("form", ["QDQ", "QOperator"])
+def test_predicted_saturation_is_what_a_processor_without_vnni_gives(form, cnn, made, workers, tmp_path):
     from xrt.core.cases import Case
     from xrt.core.options import Options
     from xrt.formats.onnx.exporting import open_file
@@ -183,7 +183,7 @@ def test_predicted_saturation_is_what_a_processor_without_vnni_gives(mode, cnn, 
     from xrt.workers.runner import Clock
     from xrt.workers.session import Session, Status
 
-    path, case = made(MODES[mode]), Case("rows", (cnn[2],))
+    path, case = made(static(quant_format=form, activation_type="QUInt8", per_channel=True)), Case("rows", (cnn[2],))
     np.savez(tmp_path / "x.npz", **cnn[2])
     code = "import numpy as n, onnxruntime as o; s = o.InferenceSession('q.onnx', providers=['CPUExecutionProvider'])\n"
     code += "n.save('y.npy', s.run(None, dict(n.load('x.npz')))[0])"

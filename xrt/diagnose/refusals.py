@@ -12,8 +12,7 @@ from xrt.core.cases import Case
 from xrt.core.errors import Stopped
 from xrt.core.extension import Switch
 from xrt.core.findings import of_run
-from xrt.core.report import Culprit, Finding
-from xrt.core.targets import Target
+from xrt.core.report import Culprit, Finding, Kind
 from xrt.core.tensors import Array, Tensors
 from xrt.core.wording import gist
 from xrt.diagnose import repro
@@ -120,7 +119,10 @@ def explain_refusal(outcome: Outcome, trial: Trial, case: Case, plain: Finding) 
     named = named_nodes(trial.subject.graph, "\n".join([stop.message, *errors]))
     part = _smallest_part(trial, stop, trial.feeds(case), taps, named) if taps else None
     nodes = part.working if part else named[:1]
-    finding = (_at_nodes(trial, case, nodes, named) if nodes else plain).but(culprit=_culprit(outcome, trial, case))
+    finding = _at_nodes(trial, case, nodes, named) if nodes else plain
+    finding = finding.but(
+        culprit=Culprit.EXPORT if _is_invalid(outcome, trial, finding) else _culprit(outcome, trial, case)
+    )
     if trial.plugin and finding.culprit is Culprit.PLUGIN:
         finding = of_run.plugin_breaks_run(trial.plugin, trial.paired is not None, finding)
     elif taps and part:
@@ -142,10 +144,10 @@ def _stepped(trial: Trial, case: Case) -> Outputs | None:
     return None
 
 
-def _vouching(outcome: Outcome, trial: Trial, invalid: bool) -> list[Target]:
-    """The optional runtimes check few types, so their running a file that the checker rejects does not clear it."""
-    others = (trial.target.plain(), *runtimes_beside(outcome, trial.target))
-    return [target for target in others if target != trial.target and not (invalid and target.runtime.witness)]
+def _is_invalid(outcome: Outcome, trial: Trial, refusal: Finding) -> bool:
+    """Whether the checker rejects the same node. That a laxer runtime runs it does not make the refusal a fault."""
+    rejected = {node for f in outcome.export.findings if f.kind is Kind.INVALID_GRAPH for node in f.nodes}
+    return trial in outcome.file_trials and not rejected.isdisjoint(refusal.nodes)
 
 
 def _culprit(outcome: Outcome, trial: Trial, case: Case) -> Culprit:
@@ -159,7 +161,7 @@ def _culprit(outcome: Outcome, trial: Trial, case: Case) -> Culprit:
         return outputs is not None and (unjudged or oracle.agrees(case, outputs))
 
     invalid = any(finding.culprit is Culprit.EXPORT for finding in outcome.export.findings)
-    others = _vouching(outcome, trial, invalid)
+    others = [t for t in (trial.target.plain(), *runtimes_beside(outcome, trial.target)) if t != trial.target]
     if not trial.paired or any(right(trial.on(target).rerun(case)) for target in others):
         return own
     stepped = _stepped(trial, case)

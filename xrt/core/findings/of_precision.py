@@ -80,8 +80,8 @@ def lossy_by_design(target: str, what: str, nodes: str, culprit: Culprit, cost: 
 
 @coded
 def saturates_elsewhere(runtime: str, here: str, there: str, culprit: Culprit) -> Finding:
-    """On an x86 processor without VNNI, a runtime's 8-bit products would saturate."""
-    message = f"On an x86 CPU without VNNI, {runtime}'s 8-bit products would saturate on this file: {there}."
+    """On an x86 processor without VNNI, a runtime's 8-bit products can saturate."""
+    message = f"On an x86 CPU without VNNI, {runtime}'s 8-bit products can saturate. If all of this file's do, {there}."
     return warning(PRECISION, culprit, message, effect=f"with exact sums, {here}")
 
 

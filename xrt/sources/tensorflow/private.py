@@ -129,7 +129,7 @@ def optimised(graph_def: Any, kept: Sequence[str], passes: Sequence[str]) -> Any
     """After these Grappler passes, and any that a plugin adds."""
     from tensorflow.python.grappler import tf_optimizer
 
-    config, meta_graph = tf.compat.v1.ConfigProto(), tf.compat.v1.train.export_meta_graph(graph_def=graph_def)
+    config, meta_graph = tf.compat.v1.ConfigProto(), tf.compat.v1.MetaGraphDef(graph_def=graph_def)
     config.graph_options.infer_shapes = True
     config.graph_options.rewrite_options.optimizers.extend(passes)
     config.graph_options.rewrite_options.experimental_disable_folding_quantization_emulation = True

@@ -90,7 +90,11 @@ class TfSteps(Stepper):
 
     @staticmethod
     def _whole_graph(frozen: Frozen) -> Step:
-        weights = sorted(name for name, value in frozen.constants.items() if value.dtype.kind == "f" and value.ndim)
+        # A constant that is made inside a loop cannot be fed from outside it.
+        inside = {step.inputs[0] for step in frozen.steps if step.op == "Identity" and step.after}
+        weights = sorted(
+            {n for n, value in frozen.constants.items() if value.dtype.kind == "f" and value.ndim} - inside
+        )
         ports = [Port(name, frozen.constants[name].dtype.name, list(frozen.constants[name].shape)) for name in weights]
         opened = dataclasses.replace(frozen, inputs=frozen.inputs + ports).pruned()
         return Step("graph", "Graph", opened.starts, frozen.ends, {"function": as_function(opened, frozen.ends)})
