@@ -196,7 +196,7 @@ def test_predicted_saturation_is_what_a_processor_without_vnni_gives(form, cnn, 
     exact, predicted = (simulation.run([case], Setting(saturating=on))[case]["output_0"] for on in (False, True))
 
     errors = [np.abs(np.load(tmp_path / "y.npy") - each).mean() for each in (exact, predicted)]
-    assert errors[0] > 1e-4 and errors[1] < errors[0] / 10
+    assert errors[0] > 1e-3 and errors[1] < errors[0] / 5  # rounding ties alone leave about 8e-4
 
 
 def test_saturation_is_a_warning_on_any_processor_and_reduce_range_ends_it(made, held):
