@@ -47,3 +47,19 @@ def test_every_link_leads_somewhere(page):
 
 def test_the_api_reference_is_current():
     assert (ROOT / "docs" / "api.md").read_text() == api_reference.render(), "run python -m scripts.api_reference"
+
+
+def test_a_failed_first_install_is_started_afresh(tmp_path):
+    """The stand-in for Python makes an environment whose pip always fails."""
+    (python := tmp_path / "python").write_text(
+        '#!/bin/sh\n[ "$2" = pip ] && exit 1\n[ "$2" = venv ] && mkdir "$3/bin" && cp "$0" "$3/bin/python"\nexit 0\n'
+    )
+    python.chmod(0o755)
+    command = f"XRT_VENV=env PYTHON={python} {ROOT}/scripts/xrt --version"
+
+    first = tutorial.run(command, tmp_path)
+    (tmp_path / "env" / "half-installed").touch()
+    second = tutorial.run(command, tmp_path)
+
+    assert (first.returncode, second.returncode) == (2, 2) and "did not install" in second.stderr
+    assert not (tmp_path / "env" / "half-installed").exists()

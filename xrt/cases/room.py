@@ -60,7 +60,7 @@ def _largest_tensor(model: OnnxModel, shapes: Mapping[str, tuple[int, ...]]) -> 
     del proto.graph.value_info[:]
     for value in proto.graph.input:
         for dim, size in zip(value.type.tensor_type.shape.dim, shapes.get(value.name, ())):
-            dim.dim_value = size
+            dim.dim_value = dim.dim_value or size
     try:
         graph = onnx.shape_inference.infer_shapes(proto).graph
     except (onnx.shape_inference.InferenceError, onnx.checker.ValidationError):
