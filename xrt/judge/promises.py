@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import dataclasses
-from collections.abc import Iterator, Mapping, Sequence
+from collections import Counter
+from collections.abc import Collection, Iterator, Mapping, Sequence
 
 import numpy as np
 
@@ -12,6 +13,7 @@ from xrt.core.cases import Case, output_of, require_port
 from xrt.core.findings import Notes, of_model
 from xrt.core.report import Culprit, Finding, Kind, Severity
 from xrt.core.tensors import Array, Tensors, dtype_name, is_finite, is_float, real
+from xrt.core.wording import counted
 from xrt.graphs.precision import is_quantised
 from xrt.judge import invariants, properties
 from xrt.judge.compare import deviation
@@ -70,6 +72,13 @@ def _breakers(outcome: Outcome, invariant: Invariant) -> dict[Trial, list[tuple[
     return {trial: cases for trial in outcome.trials if (cases := list(breaches(outcome, invariant, trial)))}
 
 
+def _names(trials: Collection[Trial]) -> list[str]:
+    """A scan's releases are counted, as there may be dozens."""
+    scans = Counter(trial.label for trial in trials if trial.target.scanned)
+    named = [str(trial) for trial in trials if not trial.target.scanned]
+    return named + [f"{counted(count, 'release')} of {label}" for label, count in scans.items()]
+
+
 def _broken(outcome: Outcome, invariant: Invariant, diagnosis: Sequence[Finding]) -> Finding | None:
     own = list(breaches(outcome, invariant, None)) if invariant.expected else []
     broken = _breakers(outcome, invariant)
@@ -77,7 +86,7 @@ def _broken(outcome: Outcome, invariant: Invariant, diagnosis: Sequence[Finding]
         return None
     case, violation = min(shown, key=lambda item: (item[0].extreme, item[0].stretched, not item[0].given))
     names, culprit = (
-        ([*map(str, broken)], _culprit([*broken], diagnosis)) if not own else (["the source itself"], Culprit.MODEL)
+        (_names(broken), _culprit([*broken], diagnosis)) if not own else (["the source itself"], Culprit.MODEL)
     )
     promise = f"the source's {invariant.op}" if invariant.op else "--expect" if invariant.expected else None
     return of_model.broken_invariant(names, invariant.output, violation.describe(invariant), promise).but(
@@ -106,7 +115,7 @@ def _of_twin(standard: Standard, twin: Twin, trials: Sequence[Trial], diagnosis:
     broken = [t for t in tested if t.failing_case and not properties.holds(twin, t.outputs, standard.oracle_for(t))]
     if not broken:
         return Notes(properties=[twin.claim] * (len(tested) == len(trials) and not any(t.failing_case for t in trials)))
-    finding = of_model.broken_property(twin.claim, [*map(str, broken)], twin.claim == REPEATS)
+    finding = of_model.broken_property(twin.claim, _names(broken), twin.claim == REPEATS)
     severity = Severity.WARNING if all(trial.soft for trial in broken) else Severity.ERROR
     return Notes([finding.but(severity=severity, culprit=_culprit(broken, diagnosis), case=twin.variant.name)])
 
