@@ -142,7 +142,8 @@ class Jitter:
     def _move(self, array: Array, steps: float = 1.0, absolute: float = 0.0, keep_whole: bool = True) -> Array:
         dtype = dtype_name(array)
         epsilon = max(float_format(dtype)[0], self._epsilon)
-        absolute = max(absolute, self._least)
+        # Not for a lone constant: that an epsilon vanishes is a fault, and moving it past zero would hide that.
+        absolute = max(absolute, self._least * (array.size > 1))
         given, moved = array.reshape(-1), aligned(array.size, array.dtype)
         start = int(self._rng.integers(_POOL_SIZE))
         with np.errstate(all="ignore"):
