@@ -1,3 +1,3 @@
-from xrt.cli.main import main
+from xrt.cli.start import main
 
 main()

@@ -23,7 +23,9 @@ from xrt.core.errors import Stopped
 from xrt.core.tensors import Array, Tensors, dtype_name, is_finite, is_float, is_inexact
 from xrt.core.wording import gist
 from xrt.sources.subject import Subject
+from xrt.workers import memory
 from xrt.workers.observe import STEP_WORK
+from xrt.workers.requests import call
 from xrt.workers.stepping import Stepper
 
 # Judging an output element costs about this many multiply-adds.
@@ -75,6 +77,7 @@ class Casebook:
 
     def close(self) -> None:
         self._steps.close()
+        self._steps.worker.notify(call(memory.give_back))
 
     def look(self, feeds: Tensors) -> dict[str, Any] | None:
         """What each op sees on these inputs, if the source can be stepped through."""

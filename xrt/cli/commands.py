@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import contextlib
 import sys
 from collections.abc import Callable
 from pathlib import Path
@@ -10,19 +9,18 @@ from typing import Annotated, Any, NoReturn
 
 import typer
 
-from xrt.cli import flags, output
+from xrt.cli import flags, output, start
 from xrt.cli.output import Outlet
 from xrt.commands.session import system_errors
 from xrt.core.errors import UsageError
 from xrt.core.options import Options
 from xrt.core.report import ExitCode
-from xrt.core.wording import counted, printable
+from xrt.core.wording import counted
 from xrt.project import batch, config, guarding, selection, watch
 from xrt.project.jobs import Job
 from xrt.readers.files import input_paths
 from xrt.storage.folder import reserved
 from xrt.storage.guard import Guard
-from xrt.workers import environments
 from xrt.workers.launch import Workers
 
 _FORMS = "A SavedModel folder, a .keras, .h5, frozen .pb or .onnx file, or file.py:function."
@@ -65,34 +63,26 @@ def _checked(models: list[str], given: dict[str, Any], run: bool, workers: Worke
 
 
 def _run(models: list[str], given: dict[str, Any], run: bool) -> None:
-    with Workers() as workers:
+    with start.workers() as workers:
         tell = _checked(models, given, run, workers)
     tell()
 
 
 def _watch(models: list[str], given: dict[str, Any]) -> None:
-    project, jobs = _plan(models, given, True)  # misuse that no save can mend ends the command
-
-    def look() -> watch.Stamps:
-        nonlocal jobs
-        with contextlib.suppress(UsageError):  # the configuration is half written, which its check will say
-            jobs = _plan(models, given, True)[1]
-        return watch.stamps([*watch.watched(jobs), *filter(None, [project.file])])
-
-    seen = look()
-    with Workers() as workers:
+    watcher = watch.Watcher(lambda: _plan(models, given, True))  # misuse that no save can mend ends the command
+    with start.workers() as workers:
         while True:
             try:
                 tell = _checked(models, given, True, workers)
-                if look() == seen:  # or the verdict would be on files that are gone
+                if watcher.is_current():  # or the verdict would be on files that are gone
                     tell()
             except UsageError as error:
-                print(f"error: {printable(str(error))}", file=sys.stderr)
+                output.misuse(error)
             except typer.Exit:
                 pass
             sys.stdout.flush()
-            print(f"xrt: watching {counted(len(seen), 'file')}; Ctrl-C stops.", file=sys.stderr, flush=True)
-            seen = watch.next_change(seen, look)
+            print(f"xrt: watching {counted(len(watcher.seen), 'file')}; Ctrl-C stops.", file=sys.stderr, flush=True)
+            watcher.wait()
 
 
 @flags.declared()
@@ -155,6 +145,7 @@ def doctor(clear: Clear = False, **given: Any) -> None:
     """Show versions, devices, providers, plugins and known conflicts."""
     from xrt.commands.doctor.examine import examine
     from xrt.render.doctor import render
+    from xrt.workers import environments
 
     options, outlet = Options(**flags.options(given)), Outlet(flags.reports(given), Guard())
     if clear:

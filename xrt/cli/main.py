@@ -9,12 +9,11 @@ from typing import Annotated, Any
 import typer
 from typer.core import TyperCommand, TyperGroup
 
-from xrt.cli import commands
+from xrt.cli import commands, output
 from xrt.core import signals
 from xrt.core.environment import VERSION
 from xrt.core.errors import UsageError
 from xrt.core.report import ExitCode
-from xrt.core.wording import printable
 
 
 class _Plain:
@@ -65,7 +64,7 @@ def main() -> None:
     try:
         app(prog_name="xrt")
     except UsageError as error:
-        print(f"error: {printable(str(error))}", file=sys.stderr)
+        output.misuse(error)
         sys.exit(ExitCode.USAGE)
     except Exception:
         traceback.print_exc()

@@ -91,3 +91,7 @@ class Outlet:
         if said := "\n".join(map(printable, remarks)):
             self.show(lambda _: Text(said))
         raise typer.Exit(report.exit_code)
+
+
+def misuse(error: UsageError) -> None:
+    print(f"error: {printable(str(error))}", file=sys.stderr)

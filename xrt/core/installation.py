@@ -35,3 +35,12 @@ class Installed:
     platform: str
     versions: dict[str, str]
     plugins: tuple[Plugin, ...]
+
+
+@dataclass(frozen=True)
+class Env:
+    """What cannot change within a process. Targets of one runtime and one environment share a worker."""
+
+    python: str | None = None
+    variables: tuple[tuple[str, str], ...] = ()
+    plugins: tuple[Plugin, ...] = ()

@@ -67,16 +67,22 @@ def blockwise(function: Callable[..., Sequence[Array]], *arrays: Array, size: in
     """`function` of arrays of one shape, which gives arrays of that shape. Large results are backed by files."""
     if not is_large(arrays[0]):
         return function(*arrays)
+    return [
+        each.reshape(arrays[0].shape) for each in _on_disk(function(*parts) for parts in blocks(*arrays, size=size))
+    ]
+
+
+def _on_disk(rows: Iterable[Sequence[Array]]) -> list[Array]:
+    """Each column of `rows`, joined flat in a file that goes when the array does."""
     with contextlib.ExitStack() as stack:
         files: list[IO[bytes]] = []
-        for parts in blocks(*arrays, size=size):
-            results = function(*parts)
-            files = files or [stack.enter_context(tempfile.TemporaryFile(prefix="xrt-")) for _ in results]
-            for file, result in zip(files, results):
-                file.write(result.tobytes())
+        for row in rows:
+            files = files or [stack.enter_context(tempfile.TemporaryFile(prefix="xrt-")) for _ in row]
+            for file, part in zip(files, row):
+                file.write(part.tobytes())  # not assigned to a mapping, so that a full disk is an error and no SIGBUS
         for file in files:
             file.flush()
-        return [view(file, result.dtype, arrays[0].shape) for file, result in zip(files, results)]
+        return [view(file, part.dtype) for file, part in zip(files, row)]
 
 
 def kept(array: Array) -> Array:
@@ -92,7 +98,4 @@ def gather(parts: Iterable[Array], shape: Sequence[int], dtype: np.dtype) -> Arr
 
 
 def mapped(parts: Iterable[bytes], dtype: np.dtype) -> Array:
-    with tempfile.TemporaryFile(prefix="xrt-") as file:
-        file.writelines(parts)  # written, not assigned to a mapping, so that a full disk is an error and no SIGBUS
-        file.flush()
-        return view(file, dtype)
+    return _on_disk([np.frombuffer(part, np.uint8)] for part in parts)[0].view(dtype)

@@ -13,19 +13,10 @@ from packaging.specifiers import InvalidSpecifier, SpecifierSet
 from xrt.core import registry
 from xrt.core.errors import UsageError
 from xrt.core.extension import SOURCE, Format, Mode, Runtime
-from xrt.core.installation import Plugin
+from xrt.core.installation import Env, Plugin
 from xrt.core.report import Culprit
 
 _SPELLING = re.compile(rf"({registry.NAME})\s*([=<>!~][^:@]*)?(?::({registry.NAME}))?(?:@([A-Za-z_]\w*(?::\d+)?))?")
-
-
-@dataclass(frozen=True)
-class Env:
-    """What cannot change within a process. Targets of one runtime and one environment share a worker."""
-
-    python: str | None = None
-    variables: tuple[tuple[str, str], ...] = ()
-    plugins: tuple[Plugin, ...] = ()
 
 
 @dataclass(frozen=True)

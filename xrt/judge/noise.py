@@ -67,10 +67,10 @@ def fixed(reference: Array, atol: float, rtol: float) -> Allowance:
     return _judging_all(lambda part: atol + rtol * np.abs(or_zero(real(part))), reference)
 
 
-def by_steps(reference: Array, limit: float) -> Allowance:
+def by_steps(reference: Array, limit: float, more: float = 0.0) -> Allowance:
     if not is_inexact(dtype_name(reference)):
         return Allowance(np.zeros(reference.shape), np.zeros(reference.shape, bool))
-    return _judging_all(lambda part: float_steps(part) * limit, reference)
+    return _judging_all(lambda part: float_steps(part) * limit + more, reference)
 
 
 def measured(

@@ -8,9 +8,9 @@ import numpy as np
 
 from xrt.cases.twins import Twin
 from xrt.core.cases import Case
-from xrt.core.tensors import dtype_name, float_format, is_inexact, largest
+from xrt.core.tensors import dtype_name, is_inexact, largest
 from xrt.judge.compare import deviation
-from xrt.judge.noise import Allowance, by_steps, fixed
+from xrt.judge.noise import Allowance, by_steps
 from xrt.judge.oracle import Oracle, Outputs
 
 # Whether the source has a property is a gross question: rounding is far below this share of an output's size.
@@ -21,10 +21,7 @@ def holds(twin: Twin, results: Mapping[Case, Outputs], oracle: Oracle | None = N
     """With an `oracle`, a difference that rounding can explain does not count."""
     for key, array in results[twin.base].items():
         base, variant = twin.part(np.asarray(array)), twin.part(np.asarray(results[twin.variant][key]))
-        dtype = dtype_name(base)
-        allowance = (
-            fixed(base, _GROSS * largest(base), 16 * float_format(dtype)[0]) if is_inexact(dtype) else by_steps(base, 0)
-        )
+        allowance = by_steps(base, 16, _GROSS * largest(base) if is_inexact(dtype_name(base)) else 0)
         if deviation(variant, base, allowance).agrees:
             continue
         if oracle is None:

@@ -25,13 +25,14 @@ from xrt.sources.subject import AS_IS, Subject, Tweak
 from xrt.workers import memory
 from xrt.workers.adapters import Loaded
 from xrt.workers.launch import Worker
+from xrt.workers.requests import call
 from xrt.workers.runner import Runner
 
 # A runtime that dies twice will die again, and each restart costs a load.
 MAX_CRASHES = 2
 TIMED_SECONDS = 1.0
-# The default targets all run at once, however few cores there are.
-MIN_WORKERS = 3
+# More runtimes at once than cores would only hold more memory. With two, one that hangs stops no other.
+AT_ONCE = max(2, os.cpu_count() or 1)
 REFUSALS = ("cannot-run", "crashed")
 
 
@@ -187,8 +188,9 @@ def loading_meanwhile(file: Subject, targets: Sequence[Target]) -> Iterator[None
         for runner in runners:
             with contextlib.suppress(Stopped, OSError, WorkerBug):
                 runner.ask(Loaded.prepare)
+                runner.worker.notify(call(memory.give_back))
 
-    runners = [file.runner(target) for target in targets]
+    runners = [file.runner(target) for target in targets[: AT_ONCE - 1]]  # TensorFlow is at work too
     for runner in runners:
         file.session.runners.keep_warm(runner)
     (thread := threading.Thread(target=load, daemon=True)).start()
@@ -200,6 +202,7 @@ def _in_turn(worker: Worker, trials: Sequence[Trial], cases: Sequence[Case], hea
     done = {trial: trial.run(cases) for trial in trials}
     if trials[0].target.scanned or (heavy and trials[0].paired):  # they must not all hold the model
         worker.stop()
+    worker.notify(call(memory.give_back))
     return done
 
 
@@ -216,7 +219,7 @@ def run_trials(
     for trial in trials:
         by_worker[trial.subject.runner(trial.target).worker].append(trial)
     heavy = _is_heavy(trials, cases)
-    with ThreadPoolExecutor(1 if heavy else max(MIN_WORKERS, os.cpu_count() or 1)) as pool:
+    with ThreadPoolExecutor(1 if heavy else AT_ONCE) as pool:
         try:
             running = [pool.submit(_in_turn, worker, own, cases, heavy) for worker, own in by_worker.items()]
             for future in as_completed(running):

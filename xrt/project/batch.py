@@ -84,6 +84,8 @@ def check_many(
     """The models are reported in the order given, whichever finishes first."""
     if at_once < 1:
         raise UsageError(f"--jobs {at_once} would check nothing.", "Give a number from 1 up.")
+    if workers and (scheduler or min(at_once, len(jobs)) > 1):
+        workers.interrupt()  # the checks have their own
     if scheduler:
         return merge(cluster.check_all(jobs, scheduler, progress))
     if min(at_once, len(jobs)) > 1:

@@ -9,6 +9,7 @@ from pathlib import Path
 
 from xrt.core.errors import UsageError
 from xrt.project import files
+from xrt.project.config import Config
 from xrt.project.jobs import Job
 from xrt.sources import forms
 from xrt.storage.digests import files_under
@@ -36,11 +37,35 @@ def stamps(paths: Iterable[Path]) -> Stamps:
     return found
 
 
-def next_change(seen: Stamps, look: Callable[[], Stamps]) -> Stamps:
-    """A save takes a while, so a change counts once two looks in a row agree."""
-    last = seen
-    while True:
-        time.sleep(POLL_SECONDS)
-        if (now := look()) == last != seen:
-            return now
-        last = now
+class Watcher:
+    """`plan` is asked at each look, as a pattern in the configuration can gain a match."""
+
+    def __init__(self, plan: Callable[[], tuple[Config, list[Job]]]) -> None:
+        self._plan, self._planned = plan, plan()
+        self._paths: list[Path] = []
+        self._last: Stamps | None = None
+        self.seen = self._look()
+
+    def _look(self) -> Stamps:
+        before = self._planned
+        with contextlib.suppress(UsageError):  # the configuration is half written, which its check will say
+            self._planned = self._plan()
+        # Finding a model's files means reading it, so that is done again only when something has changed.
+        if self._planned[1] != before[1] or stamps(self._paths) != self._last:
+            project, jobs = self._planned
+            self._paths = [*watched(jobs), *filter(None, [project.file])]
+            self._last = stamps(self._paths)
+        return self._last or {}
+
+    def is_current(self) -> bool:
+        return self._look() == self.seen
+
+    def wait(self) -> None:
+        """Until the next change. A save takes a while, so one counts once two looks in a row agree."""
+        last = self.seen
+        while True:
+            time.sleep(POLL_SECONDS)
+            if (now := self._look()) == last != self.seen:
+                self.seen = now
+                return
+            last = now

@@ -6,8 +6,7 @@ from collections.abc import Sequence
 
 from xrt.core import registry
 from xrt.core.errors import Stopped, UsageError
-from xrt.core.installation import Installed, Plugin
-from xrt.core.targets import Env
+from xrt.core.installation import Env, Installed, Plugin
 from xrt.sources import installed
 from xrt.sources.tensorflow import start
 from xrt.workers.launch import Worker, Workers

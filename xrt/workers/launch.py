@@ -15,14 +15,17 @@ import sys
 import tempfile
 import threading
 from pathlib import Path
-from typing import IO, Any, Self, TypeVar
+from typing import IO, TYPE_CHECKING, Any, Self, TypeVar
 
 from xrt.core import registry, spill
 from xrt.core.errors import Stopped, UsageError, WorkerBug
-from xrt.core.targets import Env, Target
+from xrt.core.installation import Env
 from xrt.workers.requests import Call
 from xrt.workers.serve import OUT_OF_MEMORY
 from xrt.workers.wire import create, decode, encode
+
+if TYPE_CHECKING:  # it would import pydantic, which TensorFlow's start must not wait for
+    from xrt.core.targets import Target
 
 R = TypeVar("R")
 _MAIN = Path(__file__).with_name("main.py")
@@ -41,6 +44,8 @@ class Worker:
         self.log = folder / "log"
         # Handles from an earlier process are void, so callers compare this with the one they loaded under.
         self.generation = 0
+        # One that was started on a guess, and never needed, has no part in a run.
+        self.used = False
         self._folder, self._env, self._setup = folder, env, setup
         self._process: subprocess.Popen[bytes] | None = None
         self._replies: queue.SimpleQueue[bytes] = queue.SimpleQueue()
@@ -63,6 +68,7 @@ class Worker:
     def ready(self) -> int:
         """Wait until the worker can take requests, and return its generation."""
         with self.lock:
+            self.used = True
             if self._process and self._ready and self._process.poll() is not None:
                 self.stop()  # it died while idle, which is no result of any request
             self.start()
@@ -230,7 +236,7 @@ class Workers:
     def move_logs(self, destination: Path) -> None:
         """Hand what the libraries printed since the last call to a run folder."""
         for worker in self._workers.values():
-            if worker.log.exists() and worker.log.stat().st_size:
+            if worker.used and worker.log.exists() and worker.log.stat().st_size:
                 destination.mkdir(exist_ok=True)
                 with (destination / f"{worker.name}.log").open("ab") as file:
                     file.write(worker.log.read_bytes())

@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import contextlib
+import ctypes
 import os
+import sys
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -25,6 +27,12 @@ def _container_limits() -> Iterator[int]:
         for group in (Path(path.lstrip("/")), *Path(path.lstrip("/")).parents):
             with contextlib.suppress(OSError, ValueError):  # no such file, or "max"
                 yield int((root / group / name).read_text())
+
+
+def give_back() -> None:
+    """glibc keeps what was freed for later, which for a model that is done with is most of a worker's memory."""
+    if sys.platform == "linux" and (trim := getattr(ctypes.CDLL(None), "malloc_trim", None)):
+        trim(0)
 
 
 def limit() -> float:

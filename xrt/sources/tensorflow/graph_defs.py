@@ -146,3 +146,11 @@ def freeze_file(spec: SourceSpec) -> Frozen:
 def _placeholder_port(node: Any) -> Port:
     shape = tf.TensorShape(node.attr["shape"].shape if "shape" in node.attr else None)
     return Port.of(f"{node.name}:0", tf.TensorSpec(shape, node.attr["dtype"].type))
+
+
+def saver_functions(meta_graph: Any) -> set[str]:
+    """Those with which a session saves and restores it. Python never calls them, and they can be half the graph."""
+    saver = meta_graph.saver_def
+    names = {name.partition(":")[0] for name in (saver.save_tensor_name, saver.restore_op_name)}
+    called = {node.attr["f"].func.name for node in meta_graph.graph_def.node if node.name in names and "f" in node.attr}
+    return called - set(meta_graph.object_graph_def.concrete_functions)

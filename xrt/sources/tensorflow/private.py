@@ -6,14 +6,14 @@ import contextlib
 import functools
 import tempfile
 import types
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from typing import Any
 
 import tensorflow as tf
 from tensorflow.python.autograph.pyct import loader
 from tensorflow.python.eager import context, execute
 from tensorflow.python.framework import load_library, op_def_registry, ops
-from tensorflow.python.saved_model import loader_impl
+from tensorflow.python.saved_model import function_deserialization, loader_impl
 
 
 def op_def(op: str) -> Any:
@@ -40,6 +40,23 @@ def call_flat(function: Any, arguments: Sequence[Any]) -> Any:
 def parse_saved_model(folder: str) -> Any:
     """Raises OSError if the binary or text file is damaged."""
     return loader_impl.parse_saved_model(folder)
+
+
+def load_saved_model(folder: str, tags: Sequence[str], unused: Collection[str]) -> Any:
+    """`tf.saved_model.load`, without building a Python graph for each of the functions named in `unused`."""
+    build = function_deserialization.load_function_def_library
+
+    def build_others(library: Any, *args: Any, **kwargs: Any) -> Any:
+        for index in reversed(range(len(library.function))):
+            if library.function[index].signature.name in unused:
+                del library.function[index]
+        return build(library, *args, **kwargs)
+
+    function_deserialization.load_function_def_library = build_others
+    try:
+        return tf.saved_model.load(folder, tags=list(tags))
+    finally:
+        function_deserialization.load_function_def_library = build
 
 
 def keras_input_name(tensor: Any) -> str:

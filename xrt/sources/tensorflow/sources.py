@@ -21,7 +21,7 @@ from xrt.sources.tensorflow.cut import cut
 from xrt.sources.tensorflow.freeze import freeze_function
 from xrt.sources.tensorflow.frozen import Frozen, Port, as_function, to_tensor, walk
 from xrt.sources.tensorflow.leftovers import Snapshot
-from xrt.sources.tensorflow.private import call_flat
+from xrt.sources.tensorflow.private import call_flat, load_saved_model
 from xrt.sources.tensorflow.spec import SourceSpec
 
 # A graph can do harm without any Python in it.
@@ -71,7 +71,7 @@ def get(spec: SourceSpec) -> Source:
             gc.collect()
         while _before:
             _before.pop().restore()
-        if spec.form == "builder" or spec.trust:
+        if spec.runs_code:
             _before.append(Snapshot())
         source = _OPENERS[spec.form](spec)
         if spec.float32 and source.keras is None:
@@ -252,7 +252,7 @@ def _open_saved_model(spec: SourceSpec) -> Source:
     if any(node.slot_variables for node in meta_graph.object_graph_def.nodes):
         tf.keras.optimizers  # noqa: B018  (importing Keras registers the type that an optimizer's slots load into)
     try:
-        root = tf.saved_model.load(spec.path, tags=list(meta_graph.meta_info_def.tags))
+        root = load_saved_model(spec.path, meta_graph.meta_info_def.tags, graph_defs.saver_functions(meta_graph))
     except ValueError:
         if not graph_defs.names_outside_types(meta_graph):
             raise

@@ -26,6 +26,10 @@ class SourceSpec:
     to: tuple[str, ...] = ()
     shapes: dict[str, list[int | None]] = field(default_factory=dict)
 
+    @property
+    def runs_code(self) -> bool:
+        return self.form == "builder" or self.trust
+
 
 class State(TypedDict):
     """A variable that the model writes: its tensors before and after a call, its first value, and the op."""

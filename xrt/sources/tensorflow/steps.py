@@ -13,7 +13,7 @@ import tensorflow as tf
 from xrt.core.errors import Stopped
 from xrt.core.tensors import ALIGNMENT, Array, Tensors
 from xrt.sources.tensorflow.freeze import BRANCHES, LOOPS
-from xrt.sources.tensorflow.frozen import Body, Frozen, Port, as_function, to_array, to_tensor
+from xrt.sources.tensorflow.frozen import Body, Frozen, Port, as_function, tensor_behind, to_array, to_tensor
 from xrt.sources.tensorflow.private import execute_op
 from xrt.workers.stepping import Step, StepOptions, Stepper
 
@@ -116,6 +116,8 @@ class TfSteps(Stepper):
     def native(self, array: Any) -> Any:
         if not isinstance(array, np.ndarray):
             return array
+        if not self.count_devices and (tensor := tensor_behind(array)) is not None:
+            return tensor
         shares = self.jitter and array.nbytes > _SHARED_BYTES and array.dtype == np.float32 and array.flags.carray
         if shares and not array.ctypes.data % ALIGNMENT and hasattr(array, "__dlpack__"):
             return tf.experimental.dlpack.from_dlpack(array.__dlpack__())

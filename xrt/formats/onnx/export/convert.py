@@ -13,7 +13,6 @@ import onnx
 import tensorflow as tf
 from tf2onnx import optimizer, tf_loader, tfonnx
 
-from xrt.core.tensors import Array
 from xrt.formats.onnx.export import blockers
 from xrt.formats.onnx.export.private import optimise
 from xrt.sources.tensorflow.frozen import Emitted, Frozen
@@ -29,15 +28,15 @@ def state_ports(frozen: Frozen) -> list[tuple[str, str]]:
 
 def convert(
     frozen: Frozen, opset: int, apart: set[str], hooks: Sequence[Callable[[Any], Any]]
-) -> tuple[onnx.ModelProto, dict[str, Array], list[Any]]:
-    """The model, in which the constants in `apart` are still inputs; their values; and the ops that blocked."""
+) -> tuple[onnx.ModelProto, dict[str, str], list[Any]]:
+    """The model, in which the constants in `apart` are still inputs; which each of those is; and the ops that blocked."""
     emitted = Emitted(frozen, apart.__contains__)
     ports = state_ports(frozen)
     inputs = {emitted.tensor[port.name]: port.name for port in frozen.inputs}
     inputs.update({emitted.tensor[state.input]: name for state, (name, _) in zip(frozen.states, ports)})
     outputs = {emitted.tensor[port.name]: port.name for port in frozen.outputs}
     outputs.update({emitted.tensor[state.output]: name for state, (_, name) in zip(frozen.states, ports)})
-    weights = {emitted.tensor[name]: frozen.constants[name] for name in emitted.fed}
+    weights = {emitted.tensor[name]: name for name in emitted.fed}
     fed = [*inputs, *weights]
     with tf.device("/cpu:0"), tf.Graph().as_default():
         graph_def = tf_loader.tf_optimize(fed, list(outputs), emitted.graph_def)

@@ -111,7 +111,8 @@ def _absorb(conv: onnx.NodeProto, node: onnx.NodeProto, constants: dict[str, Arr
         return False
     bias = constants[conv.input[2]] if len(conv.input) > 2 else np.zeros(len(kernel))
     if scale is not None:
-        constants[conv.input[1]] = kernel * scale.astype(kernel.dtype).reshape(-1, *[1] * (kernel.ndim - 1))
+        factors = scale.astype(kernel.dtype).reshape(-1, *[1] * (kernel.ndim - 1))
+        constants[conv.input[1]] = np.multiply(kernel, factors, order="C")  # as it is written, or that would copy it
         bias = bias * scale
     name = f"{conv.name}/folded_bias"
     constants[name] = (bias + shift).astype(kernel.dtype)

@@ -43,7 +43,7 @@ def export(
         frozen = (cut(frozen, part[0], part[1], {}) if part else frozen).pruned()
     except UsageError as error:  # this cut is xrt's idea, not the user's
         raise Stopped("cannot-run", str(error)) from error
-    converted = build(frozen, opset, MENDINGS if mend else [])
+    converted = build(frozen, opset, MENDINGS if mend else [], reusable=not spec.runs_code)
     if converted.blockers and converted.applied - {m.name for m in FROM_FREEZING}:
         # A mending must never be what keeps a model from converting.
         plain = build(frozen, opset, FROM_FREEZING)
