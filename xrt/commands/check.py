@@ -47,6 +47,7 @@ from xrt.sources.workers import tensorflow_worker
 from xrt.workers import adapters
 from xrt.workers.requests import call
 from xrt.workers.session import Session
+from xrt.workers.threads import begun
 
 
 def check(session: Session, form: Form, roster: Roster) -> Iterator[Result]:
@@ -85,10 +86,8 @@ def _judged(outcome: Outcome, roster: Roster, notes: Notes, shaped: Collection[s
     simulation = Simulation.of(paired) if not standard.oracle.random else None
     if simulation and outcome.unit and quantised.is_comparable(outcome, simulation):
         return quantised.assess(outcome, simulation, roster, notes, lambda: counterpart_of(standard), shaped)
-    foreign = paired and outcome.session.options.onnx and not outcome.unit
-    weights = weighing.compare_weights(standard.source, paired.file) if paired and foreign else None
-    standard, account = with_witnesses(standard, paired, shaped, stale=bool(weights and weights.stale))
-    outcome = Outcome(standard, export, paired, (), weights, account)
+    outcome = _accounted(outcome, shaped)
+    standard = outcome.standard
     if simulation and not outcome.unit and quantised.is_comparable(outcome, simulation):
         outcome, notes = quantised.assess(outcome, simulation, roster, notes, None, shaped)
     else:
@@ -96,6 +95,18 @@ def _judged(outcome: Outcome, roster: Roster, notes: Notes, shaped: Collection[s
         outcome = dataclasses.replace(outcome, trials=trials)
         notes = steps.explain(outcome, notes + ran + _idle_labels(outcome))
     return outcome, notes + unexplained(outcome, [*export.findings, *notes.findings])
+
+
+def _accounted(outcome: Outcome, shaped: Collection[str]) -> Outcome:
+    """A given file's weights are compared while its counterpart is exported."""
+    standard, export, paired = outcome.standard, outcome.export, outcome.paired
+    foreign = paired and outcome.session.options.onnx and not outcome.unit
+    compare = weighing.comparison(standard.source, paired.file) if paired and foreign else lambda: None
+    with begun(outcome.session.workers, functools.cache(compare), now=not outcome.is_heavy) as weights:
+        standard, account = with_witnesses(
+            standard, paired, shaped, lambda: bool((report := weights()) and report.stale), conversion=export.token
+        )
+        return Outcome(standard, export, paired, (), weights(), account)
 
 
 def _idle_labels(outcome: Outcome) -> Notes:

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import contextlib
 import shutil
+from collections.abc import Callable, Iterator, Sequence
 
 import onnx
 
@@ -17,30 +19,44 @@ from xrt.judge.accounting.stage import FRESH
 from xrt.judge.standard import Outcome
 from xrt.judge.trials import Trial, run_trials
 from xrt.sources.subject import Subject, TfModel
+from xrt.workers.threads import begun
 
 _REWRITE = "rewrite that layer with other ops, or cut it off with --from or --to"
 
 
-def _passes(outcome: Outcome, paired: Paired) -> bool:
-    source, standard = outcome.source, outcome.standard
-    trials = [Trial(trial.target, source, paired) for trial in outcome.file_trials]
-    trials = run_trials(trials, [case for case in standard.work.cases if not case.extreme])
+def _tried(outcome: Outcome, paired: Paired) -> list[Trial]:
+    trials = [Trial(trial.target, outcome.source, paired) for trial in outcome.file_trials]
+    return run_trials(trials, [case for case in outcome.standard.work.cases if not case.extreme])
+
+
+def _pass(outcome: Outcome, trials: Sequence[Trial]) -> bool:
     if any(trial.stops for trial in trials):
         return False
-    return not any(judgement.failed for judgement in standard.oracle.judge([trial.outputs for trial in trials]))
+    return not any(each.failed for each in outcome.standard.oracle.judge([trial.outputs for trial in trials]))
 
 
-def fresh_export_passes(outcome: Outcome) -> bool | None:
-    """Run every case of a fresh export on every ONNX target. It goes into the run folder only if all agree."""
-    session = outcome.session
-    if not isinstance(outcome.source, TfModel) or not (session.options.onnx or session.options.stock):
-        return None
-    session.progress("checking a fresh export")
-    fresh = outcome.account.counterpart if outcome.account else None
-    if fresh is None or not _passes(outcome, fresh):
-        return False
-    shutil.copytree(fresh.file.path.parent, session.staging, dirs_exist_ok=True)
-    return True
+@contextlib.contextmanager
+def trying_fresh_export(outcome: Outcome) -> Iterator[Callable[[], bool | None]]:
+    """Run every case of a fresh export on every ONNX target, which the block mostly leaves idle.
+
+    What is yielded says whether all agree, and only then puts the export into the run folder.
+    """
+    session, fresh = outcome.session, outcome.account.counterpart if outcome.account else None
+    applies = isinstance(outcome.source, TfModel) and (session.options.onnx or session.options.stock)
+    if not (applies and fresh):
+        yield lambda: False if applies else None
+        return
+
+    def passes() -> bool:
+        session.progress("checking a fresh export")
+        if passed := _pass(outcome, trials()):
+            shutil.copytree(fresh.file.path.parent, session.staging, dirs_exist_ok=True)
+        return passed
+
+    # Such trials stop their workers when they are done, which the block may be using.
+    later = outcome.is_heavy or fresh.file.is_heavy or any(trial.target.scanned for trial in outcome.file_trials)
+    with begun(session.workers, lambda: _tried(outcome, fresh), now=not later) as trials:
+        yield passes
 
 
 def _was_right(trial: Trial) -> bool:
@@ -87,7 +103,7 @@ def way_out(outcome: Outcome, finding: Finding) -> Finding:
         why = f"the model computes in float64, and {title} has no {ops} for that type"
         return finding.but(why=why, next="build the model in float32, and load the same weights into it")
     if older := reexport.older_opset(source, [trial.target for trial in outcome.file_trials], case):
-        if _passes(outcome, older[1]):
+        if _pass(outcome, _tried(outcome, older[1])):
             return finding.but(next=f"exported with --opset {older[0]}, it passes")
     opsets = listed([options.opset, *reexport.below(options.opset)])
     return finding.but(why=f"this is a limit of {title}, which takes no export of this {ops}, at opset {opsets}")

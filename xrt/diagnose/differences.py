@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+import functools
 from collections.abc import Iterator, Sequence
 
 import numpy as np
@@ -28,6 +29,7 @@ from xrt.judge.accounting import account
 from xrt.judge.accounting.agreement import allowance, excess
 from xrt.judge.accounting.sides import Side
 from xrt.judge.standard import Outcome
+from xrt.workers.threads import begun
 
 # Each repro is run before it is offered, which takes about a second.
 MAX_REPROS = 3
@@ -166,11 +168,14 @@ def accounted_faults(outcome: Outcome, paired: Paired, case: Case) -> Iterator[N
     places.sort(key=lambda each: bool(each.case and each.case.extreme))
     ats = _kinds(outcome, places, found.places)
     findings = [_finding(outcome, each, at) for each, at in ats.items()]
-    try:
-        for index, (each, at) in enumerate(list(ats.items())[:MAX_REPROS]):
-            findings[index] = _with_repro(outcome, paired, each, findings[index], at)
-        if model := _mended(found):
-            findings = _with_cure(outcome, paired.over(model), case, findings, len(found.places))
-    finally:  # running out of time keeps what is known
-        yield Notes(findings)
-    yield Notes(depth=exports.depth_of(outcome, paired, case, [finding.layer for finding in findings], model))
+    model, layers = _mended(found), [finding.layer for finding in findings]
+    chart = functools.partial(exports.depth_of, outcome, paired, case, layers, model)
+    with begun(outcome.session.workers, chart, now=not outcome.is_heavy) as depth:
+        try:
+            for index, (each, at) in enumerate(list(ats.items())[:MAX_REPROS]):
+                findings[index] = _with_repro(outcome, paired, each, findings[index], at)
+            if model:
+                findings = _with_cure(outcome, paired.over(model), case, findings, len(found.places))
+        finally:  # running out of time keeps what is known
+            yield Notes(findings)
+        yield Notes(depth=depth())

@@ -6,7 +6,9 @@ the same severity, so one that goes wrong or runs out of time can lose detail an
 
 from __future__ import annotations
 
+import contextlib
 import dataclasses
+import operator
 import os
 import re
 import traceback
@@ -17,7 +19,7 @@ from xrt.core.errors import Stopped
 from xrt.core.findings import Notes, of_file, of_run
 from xrt.core.report import Culprit, Finding, Kind, Severity
 from xrt.core.wording import gist
-from xrt.diagnose.advice import advised, fresh_export_passes, way_out
+from xrt.diagnose.advice import advised, trying_fresh_export, way_out
 from xrt.diagnose.diagram import drawn
 from xrt.diagnose.explain import Failure, Known, explain_mismatch
 from xrt.diagnose.refusals import explain_refusal
@@ -121,16 +123,16 @@ def diagnose(outcome: Outcome, weights: Sequence[Finding]) -> Notes:
     session, failures, notes = outcome.session, _failures(outcome), Notes()
     stale = weights[0] if weights and outcome.weights and outcome.weights.stale else None
     known: dict[Failure, Sequence[Finding]] = {}
-    fresh = None
-    with session.clock.experimenting(session.options.diagnosis_time):
+    of_the_file = [*weights, *(failure.plain for failure in failures if failure.trial in outcome.file_trials)]
+    wrong = any(finding.severity is Severity.ERROR for finding in of_the_file)
+    trying = trying_fresh_export(outcome) if wrong else contextlib.nullcontext(lambda: None)
+    with session.clock.experimenting(session.options.diagnosis_time), trying as passes:
         # TensorFlow's own faults first: the export inherits those of its optimiser.
         for failure in sorted(failures, key=lambda f: (f.trial.paired is not None, f.trial.plugin is not None)):
             found, stopped = guarded(session, _explain(outcome, failure, known, stale))
             known[failure], notes = sum(found, Notes()).findings, sum(found, notes) + stopped
-        of_the_file = [*weights, *(failure.plain for failure in failures if failure.trial in outcome.file_trials)]
-        if any(finding.severity is Severity.ERROR for finding in of_the_file):
-            tried, stopped = guarded(session, map(fresh_export_passes, [outcome]))
-            fresh, notes = next(iter(tried), None), notes + stopped
+        tried, stopped = guarded(session, map(operator.call, [passes]))
+        fresh, notes = next(iter(tried), None), notes + stopped
     findings = [with_releases(outcome, finding) for finding in _with_weights(_merged(failures, known), weights)]
     # What is known comes before what is not, and a wrong file before the runtimes that trip over it.
     findings.sort(key=lambda f: (f.culprit is Culprit.UNKNOWN, f.culprit is not Culprit.EXPORT))

@@ -73,6 +73,11 @@ def by_steps(reference: Array, limit: float, more: float = 0.0) -> Allowance:
     return _judging_all(lambda part: float_steps(part) * limit + more, reference)
 
 
+def wider(one: Allowance, other: Allowance) -> Allowance:
+    (amount,) = spill.blockwise(lambda a, b: [np.asarray(np.maximum(a, b))], one.amount, other.amount)
+    return Allowance(amount, np.asarray(one.unjudged | other.unjudged), one.unstable or other.unstable)
+
+
 def measured(
     reference: Array, probes: Sequence[Array | None], units: float, limit: float, dtype: str | None = None
 ) -> Allowance:

@@ -63,6 +63,9 @@ def unordered_outputs(graph: Graph) -> set[str]:
 class Oracle:
     """`unit` judges in a coarser type than the source's own, for a converted file or an accelerator."""
 
+    # So many probes of the second stage are tried on all suspects at once. They clear most.
+    early_probes = 2
+
     def __init__(
         self, source: Subject, reference: Mapping[Case, Outputs], unit: str | None = None, random: Collection[str] = ()
     ) -> None:
@@ -79,7 +82,8 @@ class Oracle:
         self._refusals: dict[Case, str] = {}
         self.unmeasured: dict[Case, str] = {}
         self._allowances: dict[tuple[Case, int], dict[str, Allowance]] = {}
-        self._first_probes: dict[Case, list[Outputs]] = {}
+        self._probes: dict[tuple[Case, int], list[Outputs]] = {}
+        self._adopted: set[Case] = set()
         self._stages: dict[tuple[Case, str], int] = {}
         self._in_units: dict[str | None, Oracle] = {unit: self}
 
@@ -91,6 +95,11 @@ class Oracle:
 
     def _like(self, unit: str | None) -> Oracle:
         return Oracle(self.source, self.reference, unit, self.random)
+
+    def adopt(self, case: Case, other: Oracle, twin: Case) -> None:
+        """Take over what `other` measured of a case with the same calls."""
+        self._allowances[case, 2] = other.allowances(twin, 2)
+        self._adopted.add(case)
 
     def measurements(self) -> dict[tuple[Case, int], dict[str, Allowance]]:
         """The allowances that took probes, by case and stage."""
@@ -140,8 +149,9 @@ class Oracle:
             elif stage == 0:
                 found = {key: noise.by_steps(array, self.rule.steps) for key, array in reference.items()}
             else:
-                seeds = range(SECOND_PROBES if stage == 2 else FIRST_PROBES)
-                probes = [self._probe([case], seed, stage)[0] for seed in seeds]
+                probes = self._probes.pop((case, stage), [])
+                seeds = range(len(probes), SECOND_PROBES if stage == 2 else FIRST_PROBES)
+                probes += [self._probe([case], seed, stage)[0] for seed in seeds]
                 found = self._measured(case, probes, stage)
                 if stage == 2 and not tolerance and not any(probes) and case in self._refusals:
                     self.unmeasured[case] = self._refusals[case]
@@ -205,7 +215,8 @@ class Oracle:
             self.used.setdefault(case, dict(self.allowances(case, 0)))
         pairs = list(zip(judgements, results))
         for judgement, result in pairs:
-            gross = (c for c in judgement.suspects() if self._is_gross(c, result[c], judgement.deviations[c]))
+            suspects = sorted(judgement.suspects(), key=lambda case: case not in self._adopted)
+            gross = (c for c in suspects if c in self._adopted or self._is_gross(c, result[c], judgement.deviations[c]))
             if found := next(gross, None):
                 self._escalate(judgement, result[found], found, 2)
         if not self.unit and not self.source.session.options.tolerance:
@@ -217,7 +228,9 @@ class Oracle:
 
     def _clear_cheaply(self, pairs: Sequence[tuple[Judgement, Mapping[Case, Outputs]]]) -> None:
         suspects = [(judgement, case, result[case]) for judgement, result in pairs for case in judgement.suspects()]
-        self._first_stage({case: [out for _, other, out in suspects if other is case] for _, case, _ in suspects})
+        waiting = {case: [out for _, other, out in suspects if other is case] for _, case, _ in suspects}
+        self._bound(waiting, 1, FIRST_PROBES)
+        self._bound(waiting, 2, self.early_probes)
         for judgement, case, outputs in suspects:
             self._escalate(judgement, outputs, case, 1)
 
@@ -244,20 +257,24 @@ class Oracle:
                 return True
         return False
 
-    def _first_stage(self, waiting: Mapping[Case, Sequence[Outputs]]) -> None:
-        """Measure the first stage for many cases at once, as moving the weights costs more than a run."""
+    def _bound(self, waiting: Mapping[Case, Sequence[Outputs]], stage: int, count: int) -> None:
+        """Widen the cheap allowance probe by probe, for many cases at once: moving the weights costs more than a run.
+
+        Later probes can only add to the sum of squares, so a case that clears a share of the limit clears the stage.
+        """
 
         def cleared(case: Case) -> bool:
             return (case, 1) in self._allowances and all(agree(self.compare(case, out, 1)) for out in waiting[case])
 
-        self._first_probes |= {case: [] for case in waiting if (case, 1) not in self._allowances}
-        for seed in range(FIRST_PROBES):
+        limit, every = (self.rule.first, FIRST_PROBES) if stage == 1 else (self.rule.second, SECOND_PROBES)
+        for case in (case for case in waiting if (case, stage) not in self._allowances):
+            self._probes.setdefault((case, stage), [])
+        for seed in range(count):
             # An earlier call may have stopped early, for outputs that were nearer than these.
-            cases = [
-                c for c, done in self._first_probes.items() if c in waiting and len(done) == seed and not cleared(c)
-            ]
-            for case, probe in zip(cases, self._probe(cases, seed, 1) if cases else ()):
-                self._first_probes[case].append(probe)
-                # Later probes can only add to the sum of squares, so a case that clears this bound clears the rule.
-                limit = self.rule.first * math.sqrt((seed + 1) / FIRST_PROBES)
-                self._allowances[case, 1] = self._measured(case, self._first_probes[case], 1, limit)
+            done = {case: self._probes[case, stage] for case in waiting if (case, stage) in self._probes}
+            cases = [case for case in done if len(done[case]) == seed and not cleared(case)]
+            for case, probe in zip(cases, self._probe(cases, seed, stage) if cases else ()):
+                done[case].append(probe)
+                found = self._measured(case, done[case], stage, limit * math.sqrt((seed + 1) / every))
+                before = self._allowances[case, 1] if stage == 2 else {}
+                self._allowances[case, 1] = found | {key: noise.wider(before[key], found[key]) for key in before}

@@ -15,7 +15,7 @@ from xrt.formats.paired import Paired
 from xrt.judge.accounting.account import Account
 from xrt.judge.invariants import Invariant, derive, scaled
 from xrt.judge.oracle import Oracle
-from xrt.judge.trials import Trial
+from xrt.judge.trials import Trial, is_heavy
 from xrt.judge.weights import WeightReport
 from xrt.sources.subject import Subject
 from xrt.workers.session import Session
@@ -87,6 +87,10 @@ class Outcome:
     @property
     def alone(self) -> bool:
         return self.paired is not None and self.paired.alone
+
+    @property
+    def is_heavy(self) -> bool:
+        return is_heavy([self.paired] if self.paired else [], self.standard.work.cases)
 
     @property
     def file_trials(self) -> list[Trial]:

@@ -9,7 +9,7 @@ import threading
 import time
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from concurrent.futures import ThreadPoolExecutor, as_completed
+from concurrent.futures import as_completed
 from dataclasses import dataclass, field
 
 from xrt.core.cases import Case
@@ -27,6 +27,7 @@ from xrt.workers.adapters import Loaded
 from xrt.workers.launch import Worker
 from xrt.workers.requests import call
 from xrt.workers.runner import Runner
+from xrt.workers.threads import threads
 
 # A runtime that dies twice will die again, and each restart costs a load.
 MAX_CRASHES = 2
@@ -199,6 +200,8 @@ def loading_meanwhile(file: Subject, targets: Sequence[Target]) -> Iterator[None
 
 
 def _in_turn(worker: Worker, trials: Sequence[Trial], cases: Sequence[Case], heavy: bool) -> dict[Trial, Trial]:
+    if heavy and trials[0].paired:
+        trials[0].source.set_aside()
     done = {trial: trial.run(cases) for trial in trials}
     if trials[0].target.scanned or (heavy and trials[0].paired):  # they must not all hold the model
         worker.stop()
@@ -206,9 +209,10 @@ def _in_turn(worker: Worker, trials: Sequence[Trial], cases: Sequence[Case], hea
     return done
 
 
-def _is_heavy(trials: Sequence[Trial], cases: Sequence[Case]) -> bool:
+def is_heavy(files: Sequence[Paired], cases: Sequence[Case]) -> bool:
+    """Whether work on these must take turns, to fit in memory."""
     large = any(case.size > memory.HEAVY_CASE_ELEMENTS for case in cases)
-    return large or any(trial.paired.file.is_heavy for trial in trials if trial.paired)
+    return large or any(paired.file.is_heavy for paired in files)
 
 
 def run_trials(
@@ -218,15 +222,13 @@ def run_trials(
     by_worker, done = defaultdict(list), {}
     for trial in trials:
         by_worker[trial.subject.runner(trial.target).worker].append(trial)
-    heavy = _is_heavy(trials, cases)
-    with ThreadPoolExecutor(1 if heavy else AT_ONCE) as pool:
-        try:
-            running = [pool.submit(_in_turn, worker, own, cases, heavy) for worker, own in by_worker.items()]
-            for future in as_completed(running):
-                done.update(future.result())
-                if not heavy and not all(other.done() for other in running):
-                    meanwhile(list(future.result().values()))
-        except KeyboardInterrupt:
-            trials[0].source.session.workers.interrupt()  # or leaving the pool would wait for every worker's answer
-            raise
+    heavy = is_heavy([trial.paired for trial in trials if trial.paired], cases)
+    if not trials:
+        return []
+    with threads(trials[0].source.session.workers, 1 if heavy else AT_ONCE) as pool:
+        running = [pool.submit(_in_turn, worker, own, cases, heavy) for worker, own in by_worker.items()]
+        for future in as_completed(running):
+            done.update(future.result())
+            if not heavy and not all(other.done() for other in running):
+                meanwhile(list(future.result().values()))
     return [done[trial] for trial in trials]

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+import functools
+from collections.abc import Callable, Sequence
 
 from xrt.core.findings import of_file
 from xrt.core.report import Finding
@@ -14,11 +15,16 @@ from xrt.judge.weights import Difference, WeightReport
 from xrt.sources.subject import OnnxFile, Subject
 
 
-def compare_weights(source: Subject, file: OnnxFile) -> WeightReport:
+def comparison(source: Subject, file: OnnxFile) -> Callable[[], WeightReport]:
+    """It holds the weights, so it needs no worker."""
     source.session.progress("comparing weights")
     ours = source.weights(weights.comparable(source.graph))
     floats = [name for name, c in file.graph.constants.items() if is_float(c.dtype) and c.size >= weights.MIN_SIZE]
-    return weights.compare(source.graph, ours, file.graph, file.weights(floats))
+    return functools.partial(weights.compare, source.graph, ours, file.graph, file.weights(floats))
+
+
+def compare_weights(source: Subject, file: OnnxFile) -> WeightReport:
+    return comparison(source, file)()
 
 
 def _is_matrix(source: Subject, name: str) -> bool:

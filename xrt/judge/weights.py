@@ -120,12 +120,12 @@ def _nearest(weight: Array, candidates: Tensors) -> Iterator[tuple[float, str, A
 
 
 def _rounding(ours: Array, theirs: Array) -> str | None:
-    for dtype in ("bfloat16", "float16"):
+    def fits(weight: Array, dtype: str) -> bool:
         with np.errstate(all="ignore"):
-            fits = [np.array_equal(w.astype(numpy_dtype(dtype)).astype(np.float32), w) for w in (ours, theirs)]
-        if fits[1] and not fits[0]:
-            return dtype
-    return None
+            parts = (weight.flat[:_SAMPLE], weight)  # the first few nearly always settle it
+            return all(np.array_equal(part.astype(numpy_dtype(dtype)).astype(np.float32), part) for part in parts)
+
+    return next((dtype for dtype in ("bfloat16", "float16") if fits(theirs, dtype) and not fits(ours, dtype)), None)
 
 
 def _unscaled(ours: Array, theirs: Array, depthwise: bool) -> Array:
@@ -133,10 +133,10 @@ def _unscaled(ours: Array, theirs: Array, depthwise: bool) -> Array:
     best, fewest = ours, ours.size + 1
     axes = [(axis,) for axis in range(ours.ndim)] + ([(0, 1), (ours.ndim - 2, ours.ndim - 1)] if depthwise else [])
     for kept in axes if ours.ndim > 1 else [()]:
+        rows = [np.moveaxis(w, kept, range(len(kept))).reshape(*(w.shape[a] for a in kept), -1) for w in (ours, theirs)]
+        below, above = (each[..., :: max(1, each.shape[-1] // 64)] for each in rows)
         with np.errstate(all="ignore"):
-            ratios = np.where(ours != 0, theirs / ours, np.nan)
-        ratios = np.moveaxis(ratios, kept, range(len(kept))).reshape(*(ours.shape[axis] for axis in kept), -1)
-        ratios = np.sort(ratios[..., :: max(1, ratios.shape[-1] // 64)], -1)
+            ratios = np.sort(np.where(below != 0, above / below, np.nan), -1)
         middle = np.maximum((~np.isnan(ratios)).sum(-1, keepdims=True) - 1, 0) // 2
         scale = np.nan_to_num(np.take_along_axis(ratios, middle, -1), nan=1.0)
         scaled = ours * scale.reshape([size if axis in kept else 1 for axis, size in enumerate(ours.shape)])
@@ -174,7 +174,7 @@ def _in_any_order(ours: Array, theirs: Array, gated: bool) -> tuple[str, str] | 
 
 
 def _classify(source: str, file: str, layout: Array, stored: Array, likeness: float, gated: bool) -> Difference | None:
-    ours, theirs = layout.astype(np.float32), stored.reshape(layout.shape).astype(np.float32)
+    ours, theirs = layout.astype(np.float32, order="C"), stored.reshape(layout.shape).astype(np.float32)
     plain = ours.reshape(stored.shape)
     if likeness < _RELATED and (reordered := _in_any_order(ours, theirs.reshape(stored.shape), gated)):
         return Difference(source, file, *reordered)
@@ -184,13 +184,13 @@ def _classify(source: str, file: str, layout: Array, stored: Array, likeness: fl
         if not wrong.any():
             return Difference(source, file, "scaled", "scaled", plain) if scaled else None
         mended = expected.reshape(stored.shape)
-        telling = ours != np.rint(ours)
         with np.errstate(all="ignore"):
-            near = bool(np.median(np.abs(expected - theirs)) <= 2.0**-8 * np.median(np.abs(expected)))
-        if near and (dtype := _rounding(ours, theirs)):
+            dtype = _rounding(ours, theirs)
+            near = dtype and np.median(np.abs(expected - theirs)) <= 2.0**-8 * np.median(np.abs(expected))
+        if near:
             return Difference(source, file, "rounded", f"rounded to {dtype}", mended)
         # A fitted scale explains one element of each channel for nothing, so it needs a clear majority.
-        if np.count_nonzero(~wrong & telling) >= max((0.75 if scaled else 0.25) * ours.size, 3):
+        if np.count_nonzero((kept := ours[~wrong]) != np.rint(kept)) >= max((0.75 if scaled else 0.25) * ours.size, 3):
             how = "zeroed" if not theirs[wrong].any() else "altered"
             return Difference(
                 source, file, "altered", f"{how} in {int(wrong.sum()):,} of {wrong.size:,} elements", mended

@@ -31,9 +31,9 @@ from xrt.graphs.layers import Layers
 from xrt.sources import reads
 from xrt.sources.forms import Form
 from xrt.sources.tensorflow import start
-from xrt.sources.tensorflow.spec import SourceSpec, State
+from xrt.sources.tensorflow.spec import SourceSpec, State, stamp
 from xrt.sources.workers import tensorflow_worker
-from xrt.storage.digests import digest
+from xrt.storage.digests import digest, files_under
 from xrt.workers import memory
 from xrt.workers.adapters import Loaded
 from xrt.workers.requests import Remote, call
@@ -113,6 +113,9 @@ class Subject(ABC):
     def tables_cut_off(self) -> dict[str, list[Array]]:
         return {}
 
+    def set_aside(self) -> None:  # noqa: B027
+        """Give back its memory, until it is next needed."""
+
     def run_part(
         self, target: Target, feeds: Tensors, fetches: Sequence[str], examples: Tensors, tweak: Tweak = AS_IS
     ) -> dict[str, Array]:
@@ -151,14 +154,13 @@ def _spec(session: Session, form: Form) -> SourceSpec:
         to=tuple(options.to),
         shapes={name: list(shape) for name, shape in options.shape.items()},
     )
-    return dataclasses.replace(spec, token=_token(form, spec))
-
-
-def _token(form: Form, spec: SourceSpec) -> str:
-    """Equal only for the same files opened the same way, so that shared workers need not load a model twice."""
     if spec.trust or reads.reads_more(form):  # it can be another model each time
-        return uuid.uuid4().hex
-    return hashlib.sha256(json.dumps([repr(spec), *map(digest, reads.files_of(form))]).encode()).hexdigest()
+        return dataclasses.replace(spec, token=uuid.uuid4().hex)
+    files = reads.files_of(form)
+    stamps = {name: stamp(name) for path in files for name in map(os.path.abspath, files_under(path))}
+    # Equal only for the same files opened the same way, so that shared workers need not load a model twice.
+    token = hashlib.sha256(json.dumps([repr(spec), *map(digest, files)]).encode()).hexdigest()
+    return dataclasses.replace(spec, token=token, stamps=stamps)
 
 
 class TfModel(Subject):
@@ -204,6 +206,11 @@ class TfModel(Subject):
 
     def tables_cut_off(self) -> dict[str, list[Array]]:
         return self.session.request(self.worker, call(describe.tables, self.front.spec)) if self.front else {}
+
+    def set_aside(self) -> None:
+        if self.spec.stamps:  # or opening it again could give another model
+            with self.worker.lock:
+                self.worker.stop()
 
     @functools.cached_property
     def onednn(self) -> bool | None:

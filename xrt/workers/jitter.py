@@ -85,6 +85,15 @@ class Jitter:
         sizes = self._rng.uniform(0.5, 1.5, _POOL_SIZE) if every_op else 1.0
         pool = (signs * sizes * units * (-1 if seed % 2 else 1)).astype(np.float32)
         self._pool = np.concatenate([pool, pool[:_BLOCK]])  # so that no block has to wrap round
+        self._first = self._rng.bit_generator.state
+
+    def rewind(self) -> None:
+        self._rng.bit_generator.state = self._first
+
+    def skip(self, array: Array) -> None:
+        """Draw what `value` would, for a weight that is moved already."""
+        if is_float(dtype_name(array)):
+            self._rng.integers(_POOL_SIZE)
 
     def value(self, array: Array) -> Array:
         """A weight or an input, moved by its own float step. Whole numbers stay put."""

@@ -209,6 +209,8 @@ class Workers:
         self._workers: dict[tuple[str, Env], Worker] = {}
         self._lock = threading.Lock()
         self._surroundings: str | None = None
+        # What checks have learnt that holds for as long as these processes do.
+        self.known: dict[str, Any] = {}
 
     def renew(self, surroundings: str) -> None:
         """A process keeps the libraries, settings and variables that it started with, so a change starts new ones."""
@@ -249,6 +251,7 @@ class Workers:
         for worker in list(self._workers.values()):
             worker.close()
         self._workers.clear()
+        self.known.clear()
 
     def close(self) -> None:
         self.interrupt()

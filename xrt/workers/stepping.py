@@ -81,6 +81,14 @@ class Stepper:
         self.watcher: Watcher | None = None
         self._prepared: dict[str, Any] = {}
         self._unmoved: Unmoved | None = None
+        # Weights that an earlier case moved, and this one has not yet read.
+        self._inherited: set[str] = set()
+
+    def reset(self) -> None:
+        """Before a case. Its moves must not depend on the cases before it, with which it shares the moved weights."""
+        if self.jitter and not self.watcher:
+            self.jitter.rewind()
+            self._inherited = set(self._prepared)
 
     def execute(self, step: Step, operands: list[Any]) -> list[Any]:
         raise NotImplementedError
@@ -104,9 +112,12 @@ class Stepper:
         values = {name: self.prepare(array, move=not self.float64) for name, array in feeds.items()}
         # A coarser type rounds the inputs themselves.
         self._unmoved = Unmoved(self, feeds) if self.jitter and not (self.jitter.unit or self.float64) else None
-        if self.replay:
-            return self._replay(values, fetches)
-        return dict(zip(fetches, map(self.shown, fetches, self.evaluate(self.steps, values, fetches))))
+        try:
+            if self.replay:
+                return self._replay(values, fetches)
+            return dict(zip(fetches, map(self.shown, fetches, self.evaluate(self.steps, values, fetches))))
+        finally:
+            self._unmoved = None  # it refers back to this, whose moved weights would then outlive it
 
     def run_each(self, trials: Sequence[Tensors], fetches: list[str], carry: Mapping[str, str]) -> list[Tensors | None]:
         """Run from whichever tensors each trial feeds, state included. None stands for one that a kernel refuses."""
@@ -196,6 +207,9 @@ class Stepper:
             return self.prepare(self.constants[name])
         if name not in self._prepared:
             self._prepared[name] = self.prepare(self.constants[name])
+        elif self.jitter and name in self._inherited and isinstance(self.constants[name], np.ndarray):
+            self._inherited.remove(name)
+            self.jitter.skip(self.constants[name])
         return self._prepared[name]
 
     def _step(self, step: Step, operands: list[Any]) -> list[Any]:

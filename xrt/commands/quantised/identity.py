@@ -58,7 +58,7 @@ def _as_a_float_file(
     weights = weighing.compare_weights(standard.source if live else counterpart.file, twin.file)
     account = None
     if live:
-        standard, account = with_witnesses(standard, twin, shaped, weights.stale, counterpart)
+        standard, account = with_witnesses(standard, twin, shaped, lambda: weights.stale, counterpart)
     trial = Trial(targets.stand_in(), standard.source, twin).run(standard.work.cases)
     outcome = Outcome(standard, Export(twin.file), twin, outcomes.judge_trials(standard, [trial])[0], weights, account)
     notes = steps.diagnosed(outcome, Notes())

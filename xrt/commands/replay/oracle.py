@@ -53,6 +53,8 @@ def _recentred(reference: Array, base: Array, probe: Array) -> Array:
 
 
 class RecordedOracle(Oracle):
+    early_probes = 0  # they would widen a recorded allowance, which is trusted as the source's own
+
     def __init__(self, source: Subject, recording: Recording, gauge: Gauge, unit: str | None = None) -> None:
         super().__init__(source, recording.reference, unit, recording.random)
         self._recording, self._gauge = recording, gauge

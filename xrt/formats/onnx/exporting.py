@@ -48,6 +48,7 @@ class Export:
     findings: Sequence[Finding] = ()
     mendings: Mapping[str, str] = field(default_factory=dict)
     states: Mapping[str, str] = field(default_factory=dict)
+    token: str = ""
 
 
 def convert(
@@ -127,7 +128,7 @@ def export(source: Subject, opset: int | None = None) -> Export:
         return Export(findings=[_blocked(blockers, source), failure] if blockers else [failure])
     blockers = _blockers(source, result["blockers"])
     checked = Export(findings=[_blocked(blockers, source)]) if blockers else examine(session, source, path)
-    return dataclasses.replace(checked, mendings=result["mendings"], states=result["states"])
+    return dataclasses.replace(checked, mendings=result["mendings"], states=result["states"], token=result["token"])
 
 
 def open_file(session: Session, path: Path, copy_to: Path | None = None) -> OnnxFile:

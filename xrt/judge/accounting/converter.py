@@ -21,7 +21,7 @@ from xrt.judge.accounting.links import Link, by_value
 from xrt.judge.accounting.operands import Limits, Space, Trial, shifted
 from xrt.judge.accounting.probes import Interface, Probes
 from xrt.judge.accounting.regions import Difference, Region, Showing
-from xrt.judge.accounting.sides import Counterpart, Side
+from xrt.judge.accounting.sides import Counterpart, Side, digest, value_key
 from xrt.judge.accounting.translations import Translation, Translator, namesakes
 from xrt.judge.accounting.witness import Accepts, Search
 from xrt.sources.subject import Subject
@@ -185,26 +185,55 @@ def _tally(
     return Account(identical, agreed, rest, tuple(places))
 
 
+def _places(probes: _Probes, differing: Collection[Node], accepts: Accepts) -> list[Place]:
+    places: list[Place] = []
+    clears = functools.partial(_needs_its_context, probes)
+    for region in _regions(probes, probes.links, differing):
+        if (shown := region.test()) and (place := settled(Difference(region, shown), places, accepts, clears)):
+            places.append(place)
+    return places
+
+
+def _conditions(file: Graph, interface: Interface, seed: int) -> str:
+    """All that the trials depend on, but for weights."""
+    examples = [{name: value_key(array) for name, array in feeds.items()} for feeds in interface.examples[:3]]
+    shapes = [[array.shape for array in feeds.values()] for feeds in interface.examples]
+    nodes = [(node.name, node.op, node.inputs) for node in file.walk()]
+    return digest(nodes, examples, shapes, interface.carry, interface.limits, interface.shaped, seed)
+
+
 def hold(
-    source: TensorFlowGraph, model: OnnxModel, interface: Interface, engine: Engine, accepts: Accepts, seed: int = 0
+    source: TensorFlowGraph,
+    model: OnnxModel,
+    interface: Interface,
+    engine: Engine,
+    accepts: Accepts,
+    seed: int,
+    agreed: dict[str, Account],
 ) -> Account:
-    """`model` is an export of `source`. What a rule only renamed, or what cannot be cut out, counts as identical."""
+    """`model` is an export of `source`. What a rule only renamed, or what cannot be cut out, counts as identical.
+
+    `agreed` keeps what was found of this conversion with other weights. One layer stands for all of its kind, and so
+    for itself after more training.
+    """
     file = Side(model)
     ports = {link.source: link.file for link in (*interface.starts, *interface.ends)}
     translator = Translator(source.graph, file.graph, namesakes(source.graph, file.graph, ports))
     kinds = translator.rewritten() if interface.examples else {}
     if not kinds:
         return _tally(file.graph, {}, (), ())
+    if (key := _conditions(file.graph, interface, seed)) in agreed:
+        return agreed[key]
     probes = _Probes(source, file, interface, engine, seed, translator.around(kinds))
     regions = list(_regions(probes, probes.links, {first.ours[-1] for first in kinds}))
-    places: list[Place] = []
     found = [Difference(region, shown) for region in regions if (shown := region.test())]
-    if differing := {source.graph.producer[d.region.end.source] for d in found if not _is_half_way(d, probes)}:
+    differing = {source.graph.producer[d.region.end.source] for d in found if not _is_half_way(d, probes)}
+    places: list[Place] = []
+    if differing:
         # A search runs the whole model at other sizes, and foresees the memory for that from every tensor.
         everything = dict.fromkeys(sorted(source.graph.varying), "") | dict(translator.twins)
-        probes = _Probes(source, file, interface, engine, seed, everything)
-        clears = functools.partial(_needs_its_context, probes)
-        for region in _regions(probes, probes.links, differing):
-            if (shown := region.test()) and (place := settled(Difference(region, shown), places, accepts, clears)):
-                places.append(place)
-    return _tally(file.graph, kinds, regions, places)
+        places = _places(_Probes(source, file, interface, engine, seed, everything), differing, accepts)
+    account = _tally(file.graph, kinds, regions, places)
+    if regions and not differing:
+        agreed[key] = account
+    return account

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -43,6 +43,8 @@ class Interface:
     tests_nan: bool = False
     # The inputs whose shapes the user fixed.
     shaped: Sequence[str] = ()
+    # Whether measured noise is far from explaining the outputs on these calls, which were accepted as a witness.
+    convicts: Callable[[Sequence[Tensors]], bool] = field(default=lambda _: False, kw_only=True)
 
     @property
     def starts(self) -> list[Link]:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 import itertools
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 
 import numpy as np
 
@@ -25,6 +25,8 @@ from xrt.judge.accounting.engine import WorkerEngine
 from xrt.judge.accounting.links import Link
 from xrt.judge.accounting.operands import Limits
 from xrt.judge.accounting.probes import Interface, State
+from xrt.judge.accounting.witness import CLEAR
+from xrt.judge.oracle import Oracle
 from xrt.judge.standard import Standard
 from xrt.sources.subject import OnnxFile, Subject, TfModel
 from xrt.workers.runner import Interrupted, OutOfTime
@@ -105,12 +107,22 @@ def _distance(outputs: Tensors, reference: Tensors) -> float:
     return max(excess(outputs.get(name), array) for name, array in reference.items())
 
 
+@dataclasses.dataclass(frozen=True)
+class _Made:
+    calls: Sequence[Tensors]
+    case: Case
+    reference: dict[str, Array]
+    # The file's, on plain kernels.
+    outputs: dict[str, Array]
+
+
 class Cases:
     """Turns the calls of a witness into a case, with the source's outputs."""
 
     def __init__(self, standard: Standard, ours: Paired, theirs: Paired) -> None:
         self._standard, self._ours, self._theirs = standard, ours, theirs
-        self._made: dict[int, tuple[Sequence[Tensors], Case, dict[str, Array]]] = {}
+        self._made: dict[int, _Made] = {}
+        self._measured: dict[Case, Oracle] = {}
 
     def _is_outside(self, name: str, array: Array) -> bool:
         domain = self._standard.work.domains.get(name, Domain())
@@ -145,24 +157,44 @@ class Cases:
         reference = self._outputs(self._standard.source, case)
         if not reference or any(a.dtype.kind == "f" and np.isnan(a).any() for a in reference.values()):
             return False
-        theirs, ours = (_distance(self._outputs(paired, case), reference) for paired in (self._theirs, self._ours))
-        self._made[id(calls)] = calls, case, reference
-        return theirs > 1 and theirs >= ours
+        made = self._made[id(calls)] = _Made(calls, case, reference, self._outputs(self._theirs, case))
+        theirs = _distance(made.outputs, reference)
+        return theirs > 1 and (
+            self._ours is self._theirs or theirs >= _distance(self._outputs(self._ours, case), reference)
+        )
+
+    def convicts(self, calls: Sequence[Tensors]) -> bool:
+        made, options = self._made[id(calls)], self._standard.session.options
+        if made.case.extreme or made.case.stretched or options.only_inputs or options.tolerance:
+            return False
+        oracle = Oracle(self._standard.source, {made.case: made.reference})
+        for stage in (0, 2):
+            if all(found.score <= CLEAR for found in oracle.compare(made.case, made.outputs, stage).values()):
+                return False
+        if not oracle.unmeasured:
+            self._measured[made.case] = oracle
+        return not oracle.unmeasured
 
     def added(self, found: Account) -> tuple[Standard, Account]:
         """The standard with a case for each witness, and the account with each place knowing its own."""
         places: list[Place] = []
-        reference: dict[Case, dict[str, Array]] = {}
+        made: dict[Case, _Made] = {}
         for place in found.places:
             if place.witness and not self._standard.session.options.only_inputs:
-                _, case, outputs = self._made[id(place.witness.calls)]
-                case = dataclasses.replace(case, name=f"witness {len(reference) + 1}", derived=True)
-                place, reference[case] = dataclasses.replace(place, case=case), outputs
+                own = self._made[id(place.witness.calls)]
+                case = dataclasses.replace(own.case, name=f"witness {len(made) + 1}", derived=True)
+                place, made[case] = dataclasses.replace(place, case=case), own
             places.append(place)
-        return self._standard.with_cases(reference), dataclasses.replace(found, places=tuple(places))
+        standard = self._standard.with_cases({case: own.reference for case, own in made.items()})
+        for case, own in made.items():
+            if oracle := self._measured.get(own.case):
+                standard.oracle.adopt(case, oracle, own.case)
+        return standard, dataclasses.replace(found, places=tuple(places))
 
 
-def _of_own_export(standard: Standard, paired: Paired, shaped: Collection[str]) -> tuple[Standard, Account]:
+def _of_own_export(
+    standard: Standard, paired: Paired, shaped: Collection[str], conversion: str
+) -> tuple[Standard, Account]:
     """It is its own fresh export, so its counterpart is the source itself, whose ports it names alike."""
     source, session = standard.source, standard.session
     untested = Account(tuple(node.name for node in paired.file.graph.nodes))
@@ -176,30 +208,37 @@ def _of_own_export(standard: Standard, paired: Paired, shaped: Collection[str]) 
         if (state := own.get(each.variable or ""))
     ]
     carried = [state for state in interface.states if state.input.source in source.carry.values()]
-    interface = dataclasses.replace(interface, states=written + carried)
+    interface = dataclasses.replace(interface, states=written + carried, convicts=cases.convicts)
     try:
         with session.clock.experimenting(SECONDS), WorkerEngine(paired.file) as engine, source.steps() as steps:
             graph, seed = converter.TensorFlowGraph(source, steps), session.options.seed
-            found = converter.hold(graph, paired.file.model, interface, engine, cases.accepts, seed)
+            agreed = session.workers.known.setdefault(conversion, {}) if conversion else {}
+            found = converter.hold(graph, paired.file.model, interface, engine, cases.accepts, seed, agreed)
     except (OutOfTime, Interrupted):
         return standard, dataclasses.replace(untested, cut_short=True)
     return cases.added(found)
 
 
 def with_witnesses(
-    standard: Standard, paired: Paired | None, shaped: Collection[str], stale: bool, ours: Paired | None = None
+    standard: Standard,
+    paired: Paired | None,
+    shaped: Collection[str],
+    stale: Callable[[], bool],
+    ours: Paired | None = None,
+    conversion: str = "",
 ) -> tuple[Standard, Account | None]:
     """`shaped` are the inputs whose shapes the user fixed. A `stale` file differs everywhere, and is only matched."""
     session = standard.session
     if paired is None or paired.alone:
         return standard, None
     if not session.options.onnx and not session.options.stock:
-        return _of_own_export(standard, paired, shaped)
+        return _of_own_export(standard, paired, shaped, conversion)
     session.progress.begin("accounting for every node")
     if (ours := ours or counterpart_of(standard)) is None:
         return standard, None
     interface, cases = interface_of(standard, ours, paired, shaped), Cases(standard, ours, paired)
-    if stale or paired.unit or standard.oracle.random or not paired.runnable:
+    interface = dataclasses.replace(interface, convicts=cases.convicts)
+    if stale() or paired.unit or standard.oracle.random or not paired.runnable:
         interface = dataclasses.replace(interface, examples=[])
     with session.clock.experimenting(SECONDS), WorkerEngine(paired.file) as engine:
         found = account(ours.file.model, paired.file.model, interface, engine, cases.accepts, session.options.seed)

@@ -96,6 +96,9 @@ class Search:
         # Whether the outputs differed on some input that the source does not accept.
         self.refused = False
         self._has_one = False
+        # A large model, and a difference that takes no special operands: the first sure witness will do.
+        self._costly = self._runs == MIN_RUNS and bool(self._region.plainly)
+        self._sure = False
 
     def _both(self, trials: Sequence[Tensors], consecutive: bool) -> list[tuple[Tensors | None, Tensors | None]]:
         interface, engine = self._interface, self._probes.engine
@@ -185,9 +188,20 @@ class Search:
         results = run(list(map(self._interface.with_state, trials)))
         return [(found or {}).get(name) for found in results]
 
+    def _rows(self) -> list[Trial]:
+        """The check's first cases, a row at a time. The probe may be one that saturates the outputs."""
+        batched = {name for size in self.space.sizes if size.is_batch for name, _ in size.axes}
+        rows = (
+            {name: array[row : row + 1] if name in batched else array for name, array in feeds.items()}
+            for feeds in (self._interface.examples[:3] if batched and not self._interface.states else ())
+            for row in range(len(feeds[min(batched)]))
+        )
+        return [*map(Trial, itertools.islice(rows, MIN_RUNS // 2 - 1))]
+
     def _candidates(self) -> Iterator[Iterator[Trial]]:
         """Stage by stage, the most ordinary inputs first."""
-        yield iter([Trial({name: taps[name] for name in self.space.example}) for taps in self._probes.taps])
+        usual = [Trial({name: taps[name] for name in self.space.example}) for taps in self._probes.taps]
+        yield iter(usual[:1] + rows if self._costly and (rows := self._rows()) else usual)
         share = self._runs // (8 if self._interface.states else 1)
         yield itertools.islice(self._suggested(), share)
         # Where ordinary operands show it already, there is no value to steer to.
@@ -206,12 +220,17 @@ class Search:
                     if next(refusals) >= MAX_REFUSED:
                         break
                 elif (best := witness).excess > CLEAR:
+                    self._sure = self._costly
                     return best
+            # Searching for a clearer one would cost more than measuring the noise of this one.
+            if best and not self._has_one and self._costly and self._interface.convicts(best.calls):
+                self._sure = True
+                break
             self._has_one = best is not None
         return best
 
     def among_examples(self) -> tuple[Witness, ...]:
-        examples = [] if self._interface.states else self._interface.examples
+        examples = [] if self._interface.states or self._sure else self._interface.examples
         return tuple(witness for feeds in examples for witness in self._witnesses([Trial(feeds)]))
 
     def differs(self, trial: Trial) -> bool | None:

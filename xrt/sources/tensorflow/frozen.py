@@ -141,12 +141,6 @@ def to_array(tensor: Any) -> Array:
         return np.asarray(tensor.numpy())
 
 
-def tensor_behind(array: Array) -> Any:
-    """The tensor on the CPU whose buffer `to_array` shared, if `array` is all of that."""
-    tensor = array.base.obj if isinstance(array.base, memoryview) else None
-    return tensor if isinstance(tensor, tf.Tensor) and tensor.device.endswith("CPU:0") else None
-
-
 def output_layout(op: str, attrs: Any) -> list[tuple[str, int, int]]:
     """Each output of an op: its argument's name, its index in that argument, and its dtype."""
     definition = op_def(op)

@@ -22,7 +22,7 @@ from xrt.sources.tensorflow.freeze import freeze_function
 from xrt.sources.tensorflow.frozen import Frozen, Port, as_function, to_tensor, walk
 from xrt.sources.tensorflow.leftovers import Snapshot
 from xrt.sources.tensorflow.private import call_flat, load_saved_model
-from xrt.sources.tensorflow.spec import SourceSpec
+from xrt.sources.tensorflow.spec import SourceSpec, stamp
 
 # A graph can do harm without any Python in it.
 _WRITING_OPS = {"WriteFile", "Save", "SaveV2", "SaveSlices", "MergeV2Checkpoints", "DatasetToTFRecord"}
@@ -73,7 +73,9 @@ def get(spec: SourceSpec) -> Source:
             _before.pop().restore()
         if spec.runs_code:
             _before.append(Snapshot())
+        _require_unchanged(spec)
         source = _OPENERS[spec.form](spec)
+        _require_unchanged(spec)
         if spec.float32 and source.keras is None:
             raise UsageError(
                 f"--float32 needs a Keras model, and {spec.path} is a graph whose types are fixed.",
@@ -90,6 +92,11 @@ def get(spec: SourceSpec) -> Source:
         source.reset()
         _opened[spec.token] = source
     return _opened[spec.token]
+
+
+def _require_unchanged(spec: SourceSpec) -> None:
+    if changed := [path for path, found in spec.stamps.items() if stamp(path) != found]:
+        raise UsageError(f"{changed[0]} changed while it was being checked.", "Run again once it has been saved.")
 
 
 def _refuse_writes(ops: set[str], spec: SourceSpec) -> None:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 from dataclasses import dataclass, field
 from typing import TypedDict
 
@@ -25,10 +26,20 @@ class SourceSpec:
     from_: tuple[str, ...] = ()
     to: tuple[str, ...] = ()
     shapes: dict[str, list[int | None]] = field(default_factory=dict)
+    # Each of its files as the check found it. A worker may have to open them again, and must find the same model.
+    stamps: dict[str, list[int]] = field(default_factory=dict)
 
     @property
     def runs_code(self) -> bool:
         return self.form == "builder" or self.trust
+
+
+def stamp(path: str) -> list[int]:
+    try:
+        status = os.stat(path)
+    except OSError:
+        return []
+    return [status.st_size, status.st_mtime_ns]
 
 
 class State(TypedDict):

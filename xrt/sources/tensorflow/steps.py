@@ -13,14 +13,14 @@ import tensorflow as tf
 from xrt.core.errors import Stopped
 from xrt.core.tensors import ALIGNMENT, Array, Tensors
 from xrt.sources.tensorflow.freeze import BRANCHES, LOOPS
-from xrt.sources.tensorflow.frozen import Body, Frozen, Port, as_function, tensor_behind, to_array, to_tensor
+from xrt.sources.tensorflow.frozen import Body, Frozen, Port, as_function, to_array, to_tensor
 from xrt.sources.tensorflow.private import execute_op
 from xrt.workers.stepping import Step, StepOptions, Stepper
 
 # The value of every tensor in the branch that a TensorFlow 1 `Switch` did not take.
 DEAD = object()
 _NARROW = (tf.float32.as_datatype_enum, tf.float16.as_datatype_enum, tf.bfloat16.as_datatype_enum)
-# From this size, copying what a probe has moved costs more than handing its memory over.
+# From this size, copying an array costs more than handing its memory over.
 _SHARED_BYTES = 2**17
 _OPAQUE = (tf.variant, tf.resource)
 # These keep their state in the running graph, so they cannot run one at a time.
@@ -55,6 +55,11 @@ def _batch_norm(operands: Sequence[Any], attrs: dict[str, Any]) -> list[Any]:
     shape = [-1 if axis == channel else 1 for axis in range(x.shape.rank)]
     scale, offset, centre, spread = (tf.reshape(t, shape) for t in (scale, offset, mean, variance))
     return [(x - centre) / tf.sqrt(spread + attrs["epsilon"].f) * scale + offset, mean, variance, mean, variance, mean]
+
+
+def _can_share(array: Array) -> bool:
+    plain = array.dtype == np.float32 and array.flags.carray and hasattr(array, "__dlpack__")
+    return plain and array.nbytes > _SHARED_BYTES and not array.ctypes.data % ALIGNMENT
 
 
 def _lacks_kernel(step: Step, error: Exception) -> bool:
@@ -100,6 +105,7 @@ class TfSteps(Stepper):
         return Step("graph", "Graph", opened.starts, frozen.ends, {"function": as_function(opened, frozen.ends)})
 
     def reset(self) -> None:
+        super().reset()
         self._state = {state.input: state.initial for state in self._frozen.states}
 
     def narrow_ops(self) -> list[str]:
@@ -116,11 +122,10 @@ class TfSteps(Stepper):
     def native(self, array: Any) -> Any:
         if not isinstance(array, np.ndarray):
             return array
-        if not self.count_devices and (tensor := tensor_behind(array)) is not None:
-            return tensor
-        shares = self.jitter and array.nbytes > _SHARED_BYTES and array.dtype == np.float32 and array.flags.carray
-        if shares and not array.ctypes.data % ALIGNMENT and hasattr(array, "__dlpack__"):
-            return tf.experimental.dlpack.from_dlpack(array.__dlpack__())
+        # A weight is a read-only view of an array over TensorFlow's own buffer, and DLPack takes nothing read-only.
+        own = array if self.jitter else array.base.obj if isinstance(array.base, memoryview) else None
+        if isinstance(own, np.ndarray) and own.shape == array.shape and _can_share(own) and not self.count_devices:
+            return tf.experimental.dlpack.from_dlpack(own.__dlpack__())
         return to_tensor(array)
 
     def array(self, value: Any) -> Array | None:

@@ -29,7 +29,7 @@ def state_ports(frozen: Frozen) -> list[tuple[str, str]]:
 def convert(
     frozen: Frozen, opset: int, apart: set[str], hooks: Sequence[Callable[[Any], Any]]
 ) -> tuple[onnx.ModelProto, dict[str, str], list[Any]]:
-    """The model, in which the constants in `apart` are still inputs; which each of those is; and the ops that blocked."""
+    """The model, in which the constants in `apart` are inputs; the constant for each; and the ops that blocked."""
     emitted = Emitted(frozen, apart.__contains__)
     ports = state_ports(frozen)
     inputs = {emitted.tensor[port.name]: port.name for port in frozen.inputs}

@@ -68,6 +68,7 @@ def insert_bodies(outer: Converted, bodies: dict[str, Converted]) -> None:
         graph.name, graph.doc_string = key, ""
         set_attributes(node, body=graph, scan_input_axes=None)
         outer.applied |= inner.applied
+        outer.token += inner.token
         domains = {entry.domain for entry in outer.model.opset_import}
         outer.model.opset_import.extend(entry for entry in inner.model.opset_import if entry.domain not in domains)
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+import uuid
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from typing import Any
@@ -47,6 +48,8 @@ class Converted:
     constants: dict[str, Array]
     blockers: list[dict[str, Any]]
     applied: set[str]
+    # The same for the same conversion, whichever weights it has been given since.
+    token: str = field(default_factory=lambda: uuid.uuid4().hex)
 
 
 @dataclass

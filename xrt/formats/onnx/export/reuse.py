@@ -61,7 +61,7 @@ _earlier: deque[_Earlier] = deque(maxlen=_KEPT)
 
 
 def _copied(converted: Converted, constants: dict[str, Array]) -> Converted:
-    return Converted(copy.deepcopy(converted.model), constants, [], set(converted.applied))
+    return Converted(copy.deepcopy(converted.model), constants, [], set(converted.applied), converted.token)
 
 
 def remember(job: Job, converted: Converted, fed: dict[str, str]) -> None:
@@ -113,14 +113,10 @@ def _traced(old: Tensors, new: Tensors, readers: Counter[str], held: Tensors) ->
     ours, theirs = _by_values(old), _by_values(held)
     replaced = {}
     for name in (name for name in old if not _same(old[name], new[name])):
-        if (
-            readers[name] > 1
-            or old[name].shape != new[name].shape
-            or not (_is_trained(old[name]) and _is_trained(new[name]))
-        ):
+        if old[name].shape != new[name].shape or not (_is_trained(old[name]) and _is_trained(new[name])):
             return None
         key = _values(old[name])
-        if len(ours[key]) > 1 or len(theirs.get(key, ())) != 1:
+        if readers[name] > 1 or len(ours[key]) > 1 or len(theirs.get(key, ())) != 1:
             return None
         stored = held[theirs[key][0]]
         ways = {b.tobytes(): b for a, b in zip(_layouts(old[name]), _layouts(new[name])) if _same(a, stored)}

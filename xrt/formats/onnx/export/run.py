@@ -23,6 +23,7 @@ class Exported(TypedDict):
     mendings: dict[str, str]
     blockers: list[dict[str, str]]
     states: dict[str, str]
+    token: str
 
 
 def _declare_outputs(model: onnx.ModelProto, frozen: Frozen) -> None:
@@ -54,10 +55,10 @@ def export(
     attach.save(converted.model, converted.constants, path)
     states = {output: input_ for input_, output in state_ports(frozen)}
     applied = {m.name: m.reason for m in MENDINGS if m.name in converted.applied}
-    return {"mendings": applied, "blockers": converted.blockers, "states": states}
+    return {"mendings": applied, "blockers": converted.blockers, "states": states, "token": converted.token}
 
 
 def export_stock(arguments: list[str], path: str, opset: int) -> Exported:
     with blockers.listening() as blocked:
         stock.convert(arguments, opset, path)
-    return {"mendings": {}, "blockers": blocked, "states": {}}
+    return {"mendings": {}, "blockers": blocked, "states": {}, "token": ""}
