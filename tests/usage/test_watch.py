@@ -1,10 +1,12 @@
 import os
+import shutil
 import signal
 import subprocess
 import sys
 
 from tests.builders import saved_onnx
 from tests.conftest import ROOT
+from xrt.project import config, selection, watch
 
 
 def test_each_save_gets_a_verdict_of_its_own(tmp_path):
@@ -32,3 +34,18 @@ def test_each_save_gets_a_verdict_of_its_own(tmp_path):
 
     assert [screen.split()[0] for screen in screens] == ["PASS", "FAIL", "error:", "PASS"]
     assert process.returncode == 130
+
+
+def test_a_new_match_of_a_pattern_is_a_change_and_a_quiet_look_reads_no_model(tmp_path, monkeypatch):
+    (tmp_path / "pyproject.toml").write_text('[[tool.xrt.models]]\npath = "*.onnx"\n')
+    saved_onnx(tmp_path / "a.onnx", "g (float[N] x) => (float[N] y) { y = Tanh(x) }")
+    monkeypatch.chdir(tmp_path)
+    watcher = watch.Watcher(lambda: (project := config.load(None), selection.plan([], {}, project, True)))
+
+    with monkeypatch.context() as quiet:
+        quiet.delattr(watch, "watched")
+        assert watcher.is_current()
+    shutil.copy("a.onnx", "b.onnx")
+    assert not watcher.is_current()
+    watcher.wait()
+    assert watcher.is_current() and {path.name for path in watcher.seen} == {"a.onnx", "b.onnx", "pyproject.toml"}

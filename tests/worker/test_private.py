@@ -11,7 +11,7 @@ import tensorflow as tf
 
 from tests.conftest import ROOT
 from tests.plugins.build import build
-from xrt.sources.tensorflow import private
+from xrt.sources.tensorflow import graph_defs, private
 
 
 def test_op_def_gives_a_signature_or_none():
@@ -110,7 +110,7 @@ IMPORT_WITH_ONE_PLUGIN = """
 import sys
 from xrt.sources.tensorflow import plugins
 tf = plugins.import_tensorflow(sys.argv[1:])
-from xrt.sources.tensorflow import private
+from xrt.sources.tensorflow import graph_defs, private
 print([device.device_type for device in tf.config.list_logical_devices()], private.onednn_enabled())
 """
 
@@ -127,3 +127,19 @@ def test_only_the_chosen_plugin_loads_and_onednn_follows_its_switch(tmp_path):
     done = subprocess.run(command, env={**os.environ, **env}, capture_output=True, text=True)
 
     assert done.stdout.strip() == f"['CPU', 'FAKE'] {switch == '1'}", done.stderr
+
+
+def test_a_saved_model_loads_whole_without_its_savers_functions(tmp_path, monkeypatch):
+    module = tf.Module()
+    module.v = tf.Variable([2.0, 3.0])
+    module.f = tf.function(lambda x: x * module.v, input_signature=[tf.TensorSpec([2])])
+    tf.saved_model.save(module, tmp_path)
+    meta_graph, built = graph_defs.read_meta_graph(str(tmp_path)), []
+    unused, graph_of = graph_defs.saver_functions(meta_graph), private.function_deserialization.function_def_lib
+    convert = graph_of.function_def_to_graph
+    monkeypatch.setattr(graph_of, "function_def_to_graph", lambda f, **k: built.append(f) or convert(f, **k))
+
+    loaded = private.load_saved_model(str(tmp_path), ["serve"], unused)
+
+    assert len(unused) == 2 and len(built) == len(meta_graph.graph_def.library.function) - 2
+    assert loaded.f(tf.ones(2)).numpy().tolist() == [2, 3]
