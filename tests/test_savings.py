@@ -53,11 +53,12 @@ def test_a_probe_of_a_case_is_the_same_after_other_cases(every_op):
     steps = [Step("a", "MatMul", ["x", "w"], ["h"]), Step("b", "MatMul", ["h", "v"], ["y"])]
     first, second = ({"x": x} for x in RNG.standard_normal((2, 5, 8), np.float32))
 
-    def last_of(*cases):
-        stepper = Products(steps, {"w": W, "v": W.T}, StepOptions(Probe(0, 16, every_op)))
+    def last_of(*cases, brief=False):
+        stepper = Products(steps, {"w": W, "v": W.T}, StepOptions(Probe(0, 16, every_op), brief=brief))
         return [stepper.reset() or stepper.run(feeds, ["y"])["y"] for feeds in cases][-1]
 
     assert np.array_equal(last_of(first, second), last_of(second))
+    assert np.array_equal(last_of(first, second, brief=True), last_of(second))
     assert not np.array_equal(last_of(second), second["x"] @ W @ W.T)
 
 

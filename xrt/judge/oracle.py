@@ -27,6 +27,8 @@ Deviations = dict[str, Deviation]
 GROSS = 1e-3
 # In half precision one step is about that large, so a gross error is this many of them.
 GROSS_STEPS = 16
+# For so few cases, moving the weights for each is as quick as keeping a moved copy of them all.
+_FEW = 3
 
 
 @dataclass
@@ -166,7 +168,8 @@ class Oracle:
     def _probe(self, cases: Sequence[Case], seed: int, stage: int) -> list[Outputs]:
         self.source.session.progress("measuring rounding noise")
         results: list[Outputs] = []
-        with self.source.steps(self._moves(seed, stage)) as runner:
+        brief = len({id(case.calls) for case in cases}) <= _FEW and all(len(case.calls) == 1 for case in cases)
+        with self.source.steps(self._moves(seed, stage), brief=brief) as runner:
             for case in cases:
                 # A case that repeats another has the same noise.
                 if same := next((out for other, out in zip(cases, results) if other.calls is case.calls), None):

@@ -93,10 +93,15 @@ class Subject(ABC):
     def _stepper(self, options: StepOptions) -> Runner: ...
 
     def steps(
-        self, probe: Probe | None = None, float64: bool = False, replay: bool = False, engine: Engine = "plain"
+        self,
+        probe: Probe | None = None,
+        float64: bool = False,
+        replay: bool = False,
+        engine: Engine = "plain",
+        brief: bool = False,
     ) -> Runner:
         """One op at a time."""
-        return self._stepper(StepOptions(probe, float64, replay, engine))
+        return self._stepper(StepOptions(probe, float64, replay, engine, brief))
 
     @abstractmethod
     def weights(self, names: Sequence[str]) -> dict[str, Array]: ...

@@ -53,6 +53,8 @@ class StepOptions:
     # A fetched tensor that is also fed is computed anew from the fed operands.
     replay: bool = False
     engine: Engine = "plain"
+    # Each case is one call, and a weight is prepared anew for it, so that the model is not held twice.
+    brief: bool = False
 
 
 def needed_steps(steps: Sequence[Step], known: Iterable[str], wanted: Iterable[str]) -> list[Step]:
@@ -78,6 +80,7 @@ class Stepper:
         self.float64 = options.float64
         self.replay = options.replay
         self.jitter = Jitter(**vars(options.probe)) if options.probe else None
+        self._brief = options.brief and not any(step.bodies for step in steps)
         self.watcher: Watcher | None = None
         self._prepared: dict[str, Any] = {}
         self._unmoved: Unmoved | None = None
@@ -182,6 +185,8 @@ class Stepper:
                 uses[name] -= 1
                 if not uses[name]:
                     values.pop(name, None)
+                    if self._brief:
+                        self._prepared.pop(name, None)
         return [self._lookup(values, name) for name in fetches]
 
     def _watched(self, watcher: Watcher, feeds: Tensors, fetches: list[str]) -> dict[str, Array | None]:
