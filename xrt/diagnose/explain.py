@@ -129,14 +129,20 @@ def _of_others(outcome: Outcome, failure: Failure, known: Known, plain: Outputs)
         yield from (
             [Notes(earlier)] if earlier else runtime_faults(outcome, Trial(targets.of_source(), outcome.source), case)
         )
-    elif trial.target.family == targets.stand_in().family and not trial.plugin and _vouched_for(outcome, failure):
+    elif (
+        trial.target.family == targets.stand_in().family and not trial.plugin and _vouched_for(outcome, failure, plain)
+    ):
         yield from runtime_faults(outcome, trial, case, "reference")
 
 
-def _vouched_for(outcome: Outcome, failure: Failure) -> bool:
+def _vouched_for(outcome: Outcome, failure: Failure, plain: Outputs) -> bool:
     """Another runtime and ONNX's reference implementation both give the source's values from the file."""
     oracle, trial, case = outcome.standard.oracle_for(failure.trial), failure.trial, failure.case
-    others = (_outputs(outcome, failure, target) for target in runtimes_beside(outcome, trial.target))
+    beside = runtimes_beside(outcome, trial.target)
+    ran = [t.outputs[case] for t in outcome.file_trials if t.target.plain() in beside and case in t.outputs]
+    if ran and all(oracle.alike(case, outputs, plain) and not oracle.agrees(case, outputs) for outputs in ran):
+        return False  # the other witnesses are heard on the few nodes that differ, without loading the whole file
+    others = (_outputs(outcome, failure, target) for target in beside)
     if any(outputs is not None and oracle.agrees(case, outputs) for outputs in others):
         with trial.subject.steps(engine="reference") as steps, contextlib.suppress(Stopped):
             return oracle.agrees(case, trial.run_case(steps, case))
