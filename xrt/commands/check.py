@@ -160,7 +160,8 @@ def _load(session: Session, form: Form, exports: bool) -> Subject:
     options = session.options
     if options.python and exports and not options.onnx:
         tensorflow_worker(session.workers).start()
-    session.workers.get("onnx").start().notify(call(checker.about))
+    if options.onnx or form.kind == "onnx":
+        session.workers.get("onnx").start().notify(call(checker.about))
     session = steps.with_environment(session, tensorflow=form.kind != "onnx")
     if form.kind != "onnx":
         return TfModel(session, form)

@@ -27,6 +27,7 @@ from xrt.formats.onnx.validity import Blocker
 from xrt.graphs.graph import Node
 from xrt.sources.subject import WITHOUT_CUDNN, OnnxFile, Subject, TfModel, describe
 from xrt.sources.workers import installed_in, tensorflow_worker
+from xrt.workers.launch import Worker
 from xrt.workers.requests import Remote, call
 from xrt.workers.session import Session
 
@@ -127,7 +128,7 @@ def export(source: Subject, opset: int | None = None) -> Export:
         failure = of_file.converter_failed(stop.status == "crashed", gist(stop.message))
         return Export(findings=[_blocked(blockers, source), failure] if blockers else [failure])
     blockers = _blockers(source, result["blockers"])
-    checked = Export(findings=[_blocked(blockers, source)]) if blockers else examine(session, source, path)
+    checked = Export(findings=[_blocked(blockers, source)]) if blockers else examine(session, source, path, True)
     return dataclasses.replace(checked, mendings=result["mendings"], states=result["states"], token=result["token"])
 
 
@@ -142,7 +143,7 @@ def open_file(session: Session, path: Path, copy_to: Path | None = None) -> Onnx
     return OnnxFile(session, OnnxModel.lighten(proto, path.parent, folder), copy_to or path, data)
 
 
-def examine(session: Session, source: Subject | None, path: Path) -> Export:
+def examine(session: Session, source: Subject | None, path: Path, exported: bool = False) -> Export:
     """Open the file at `path`, copied into the run folder if it is not there, and validate it."""
     session.progress.begin("validating the ONNX file")
     own = session.staging / NAME
@@ -152,14 +153,15 @@ def examine(session: Session, source: Subject | None, path: Path) -> Export:
         return Export(
             findings=[of_file.unreadable_file("The exported file" if path == own else str(path), str(reason))]
         )
-    return validate(file, source)
+    # Importing onnx can take over a second, and the converter's worker has done it.
+    return validate(file, source, tensorflow_worker(session.workers) if exported else None)
 
 
-def validate(file: OnnxFile, source: Subject | None) -> Export:
+def validate(file: OnnxFile, source: Subject | None, worker: Worker | None = None) -> Export:
     """A file that only the checker dislikes is still run."""
     if blockers := validity.unknown_ops(file.model):
         return Export(findings=[_blocked(blockers, source)])
-    return Export(file, _checker_findings(file, source) + _weight_findings(file, source))
+    return Export(file, _checker_findings(file, source, worker) + _weight_findings(file, source))
 
 
 def _layer(node: str, *subjects: Subject | None) -> str | None:
@@ -215,10 +217,10 @@ def _way_round(blockers: Sequence[Blocker], source: TfModel) -> str:
     return "rewrite those layers with ops that ONNX has, or move them out of the model"
 
 
-def _checker_findings(file: OnnxFile, source: Subject | None) -> list[Finding]:
+def _checker_findings(file: OnnxFile, source: Subject | None, worker: Worker | None) -> list[Finding]:
     request = call(checker.check, str(file.path), str(file.model.path) if file.model.was_sparse else None)
     try:
-        complaint = file.session.request(file.session.workers.get("onnx"), request)
+        complaint = file.session.request(worker or file.session.workers.get("onnx"), request)
     except Stopped as stop:
         if stop.blameless:
             raise
