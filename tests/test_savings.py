@@ -117,6 +117,15 @@ def test_a_heavy_source_is_set_aside_and_opened_again(check, tmp_path, monkeypat
     assert "Sigmoid" in finding.ops and "a fresh export passes" in finding.next
 
 
+def test_a_log_in_the_models_folder_may_grow_meanwhile(check, tmp_path, monkeypatch):
+    model = saved_function(tmp_path / "m", lambda x: {"y": tf.tanh(x @ W * 2)}, x=([None, 8], "float32"))
+    (model / "log").write_text("")
+    load = TfModel._describe
+    monkeypatch.setattr(TfModel, "_describe", lambda self: (model / "log").write_text("more") and load(self))
+
+    assert check(model, on="ort").verdict == "pass"
+
+
 def test_a_model_that_is_saved_again_meanwhile_gets_no_verdict(check, tmp_path, monkeypatch):
     """Its new outputs would count as noise, which would excuse anything."""
     model = saved_function(tmp_path / "m", lambda x: {"y": tf.sigmoid(x @ W * 9)}, x=([None, 8], "float32"))

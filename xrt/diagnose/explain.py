@@ -129,10 +129,8 @@ def _of_others(outcome: Outcome, failure: Failure, known: Known, plain: Outputs)
         yield from (
             [Notes(earlier)] if earlier else runtime_faults(outcome, Trial(targets.of_source(), outcome.source), case)
         )
-    elif (
-        trial.target.family == targets.stand_in().family and not trial.plugin and _vouched_for(outcome, failure, plain)
-    ):
-        yield from runtime_faults(outcome, trial, case, "reference")
+    elif trial.target.family == targets.stand_in().family and not trial.plugin:
+        yield from runtime_faults(outcome, trial, case, "reference") if _vouched_for(outcome, failure, plain) else ()
 
 
 def _vouched_for(outcome: Outcome, failure: Failure, plain: Outputs) -> bool:

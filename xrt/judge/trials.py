@@ -219,12 +219,12 @@ def run_trials(
     trials: Sequence[Trial], cases: Sequence[Case], meanwhile: Callable[[Sequence[Trial]], None] = lambda _: None
 ) -> list[Trial]:
     """Each worker takes its own trials in turn. `meanwhile` is given those that finish while others still run."""
+    if not trials:
+        return []
     by_worker, done = defaultdict(list), {}
     for trial in trials:
         by_worker[trial.subject.runner(trial.target).worker].append(trial)
     heavy = is_heavy([trial.paired for trial in trials if trial.paired], cases)
-    if not trials:
-        return []
     with threads(trials[0].source.session.workers, 1 if heavy else AT_ONCE) as pool:
         running = [pool.submit(_in_turn, worker, own, cases, heavy) for worker, own in by_worker.items()]
         for future in as_completed(running):

@@ -161,8 +161,10 @@ def _spec(session: Session, form: Form) -> SourceSpec:
     )
     if spec.trust or reads.reads_more(form):  # it can be another model each time
         return dataclasses.replace(spec, token=uuid.uuid4().hex)
-    files = reads.files_of(form)
-    stamps = {name: stamp(name) for path in files for name in map(os.path.abspath, files_under(path))}
+    files = loaded = reads.files_of(form)
+    if form.kind == "saved-model":  # its folder may also hold a log that is being written
+        loaded = [*form.path.glob("saved_model.pb*"), form.path / "variables", form.path / "assets"]
+    stamps = {name: stamp(name) for path in loaded for name in map(os.path.abspath, files_under(path))}
     # Equal only for the same files opened the same way, so that shared workers need not load a model twice.
     token = hashlib.sha256(json.dumps([repr(spec), *map(digest, files)]).encode()).hexdigest()
     return dataclasses.replace(spec, token=token, stamps=stamps)

@@ -128,7 +128,9 @@ def export(source: Subject, opset: int | None = None) -> Export:
         failure = of_file.converter_failed(stop.status == "crashed", gist(stop.message))
         return Export(findings=[_blocked(blockers, source), failure] if blockers else [failure])
     blockers = _blockers(source, result["blockers"])
-    checked = Export(findings=[_blocked(blockers, source)]) if blockers else examine(session, source, path, True)
+    # Importing onnx can take over a second, and the converter's worker has done it.
+    worker = tensorflow_worker(session.workers)
+    checked = Export(findings=[_blocked(blockers, source)]) if blockers else examine(session, source, path, worker)
     return dataclasses.replace(checked, mendings=result["mendings"], states=result["states"], token=result["token"])
 
 
@@ -143,7 +145,7 @@ def open_file(session: Session, path: Path, copy_to: Path | None = None) -> Onnx
     return OnnxFile(session, OnnxModel.lighten(proto, path.parent, folder), copy_to or path, data)
 
 
-def examine(session: Session, source: Subject | None, path: Path, exported: bool = False) -> Export:
+def examine(session: Session, source: Subject | None, path: Path, worker: Worker | None = None) -> Export:
     """Open the file at `path`, copied into the run folder if it is not there, and validate it."""
     session.progress.begin("validating the ONNX file")
     own = session.staging / NAME
@@ -153,12 +155,11 @@ def examine(session: Session, source: Subject | None, path: Path, exported: bool
         return Export(
             findings=[of_file.unreadable_file("The exported file" if path == own else str(path), str(reason))]
         )
-    # Importing onnx can take over a second, and the converter's worker has done it.
-    return validate(file, source, tensorflow_worker(session.workers) if exported else None)
+    return validate(file, source, worker)
 
 
 def validate(file: OnnxFile, source: Subject | None, worker: Worker | None = None) -> Export:
-    """A file that only the checker dislikes is still run."""
+    """A file that only the checker dislikes is still run. `worker` runs the checker, in place of its own."""
     if blockers := validity.unknown_ops(file.model):
         return Export(findings=[_blocked(blockers, source)])
     return Export(file, _checker_findings(file, source, worker) + _weight_findings(file, source))

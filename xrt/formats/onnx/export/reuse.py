@@ -6,6 +6,7 @@ result with its values intact. One that was folded into something else means con
 
 from __future__ import annotations
 
+import contextlib
 import copy
 import dataclasses
 import itertools
@@ -14,6 +15,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from xrt.core.errors import Stopped
 from xrt.core.tensors import Array, Tensors
 from xrt.formats.onnx.export.mending import Converted
 from xrt.formats.onnx.export.weights import constant_steps
@@ -102,11 +104,16 @@ def _replacements(earlier: _Earlier, job: Job) -> dict[str, Array] | None:
     folded = set(map(id, steps))
     readers = Counter([*tensors_read([step for step in job.frozen.steps if id(step) not in folded]), *job.frozen.ends])
     names = [name for name in readers if name in known]
-    try:
-        old, new = (TfSteps(Frozen(steps, dict(s)), StepOptions()).run({}, names) for s in (earlier.seen, job.seen))
-    except TfSteps.refusals:
-        return None
-    return _traced(old, new, readers, earlier.result.constants)  # type: ignore[arg-type]
+    old, new = (_computed(Frozen(steps, dict(seen)), names) for seen in (earlier.seen, job.seen))
+    return _traced(old, new, readers, earlier.result.constants) if len(old) == len(new) == len(names) else None
+
+
+def _computed(constants: Frozen, names: list[str]) -> Tensors:
+    """Without any that is no tensor, or that a kernel refuses."""
+    with contextlib.suppress(Stopped, *TfSteps.refusals):
+        found = TfSteps(constants, StepOptions()).run({}, names)
+        return {name: value for name, value in found.items() if value is not None}
+    return {}
 
 
 def _traced(old: Tensors, new: Tensors, readers: Counter[str], held: Tensors) -> dict[str, Array] | None:
