@@ -130,20 +130,27 @@ def against_baseline(
         ours = checked(path, scratch / "weighed", weigh=True).memory
         memory, least = (measure(*command, weigh=True).memory for command in (baseline, floor))
         met.append(row(f"{title}, peak memory", ours, memory, "GiB", targets[1], least))
-        met.append(row(f"{title}, new weights in a kept process", _kept(name, scratch), theirs, "s", 0.15))
+        paths = [model(name), model(f"{name}-retrained")] * 2
+        ours, least = _kept(paths, scratch), _kept_floor(paths)
+        met.append(row(f"{title}, new weights in a kept process", ours, theirs, "s", 0.15, least))
     return met
 
 
-def _kept(name: str, scratch: Path) -> float:
+def _kept(paths: list[Path], scratch: Path) -> float:
     """What `--watch` does after a save."""
     import xrt
 
     with xrt.Workers() as workers:
-        paths = model(name), model(f"{name}-retrained")
         reports = [xrt.check(path, workers=workers, out=scratch / "kept", no_cache=True) for path in paths]
     if any(report.exit_code for report in reports):
-        raise SystemExit(f"A check of {name} did not pass")
-    return reports[1].models[0].seconds
+        raise SystemExit(f"A check of {paths[0].name} did not pass")
+    return statistics.median(report.models[0].seconds for report in reports[1:])
+
+
+def _kept_floor(paths: list[Path]) -> float:
+    script = f"import sys, timeit\nfor sys.argv[1] in sys.argv[1:]: print(timeit.timeit({FLOOR!r}, number=1))"
+    times = subprocess.run([sys.executable, "-c", script, *paths], check=True, capture_output=True).stdout.split()
+    return statistics.median(map(float, times[1:]))
 
 
 def diagnosis(scratch: Path) -> list[bool]:
@@ -153,7 +160,7 @@ def diagnosis(scratch: Path) -> list[bool]:
     from scripts import faults
 
     path = model("resnet50")
-    passing = checked(path, scratch, "--no-cache")
+    checked(path, scratch, "--no-cache")
     healthy = onnx.load(scratch / "run" / "model.onnx")
     padded = [
         n.name
@@ -162,12 +169,20 @@ def diagnosis(scratch: Path) -> list[bool]:
     ]
     planted = padded[len(padded) // 2]
     onnx.save(faults.plant(healthy, "pads", planted), scratch / "broken.onnx")
-    failing = checked(path, scratch, "--no-cache", "--onnx", scratch / "broken.onnx", expect=1)
+    runs = [
+        (
+            measure(sys.executable, "-c", FLOOR, path),
+            checked(path, scratch, "--no-cache"),
+            checked(path, scratch, "--no-cache", "--onnx", scratch / "broken.onnx", expect=1),
+        )
+        for _ in range(3)
+    ]
+    least, passing, failing = (statistics.median(cost.wall for cost in costs) for costs in zip(*runs))
     finding = xrt.Report.model_validate_json((scratch / "run" / "report.json").read_text()).findings[0]
     size = len(onnx.load(scratch / "run" / "repro" / "model.onnx").graph.node)
     outcome = "located" if finding.nodes == (planted,) else "MISSED"
     title = f"ResNet50, a fault {outcome} and reduced to {size} of {len(healthy.graph.node)} nodes, against a pass"
-    return [row(title, failing.wall, passing.wall, "s", 1.8), finding.nodes == (planted,), size <= 5]
+    return [row(title, failing, passing, "s", 1.8, least), finding.nodes == (planted,), size <= 5]
 
 
 def distilbert(scratch: Path) -> list[bool]:
