@@ -3,6 +3,7 @@
 import json
 
 import numpy as np
+import onnx
 import pytest
 
 import xrt
@@ -140,3 +141,18 @@ def test_names_from_a_model_cannot_drive_the_terminal(check, tmp_path):
     text = render(check(tmp_path / "m.onnx")).plain
 
     assert "\x1b" not in text and "\\x1b[2J[red]y" in text
+
+
+@pytest.mark.parametrize("damage", ["Cast", "Where", "Div", "an unknown type"])
+def test_a_malformed_node_or_input_fails_the_file(check, tmp_path, damage):
+    text = "g (float[N,4] x) => (float[N,4] y) { h = Relu(x)  y = Sigmoid(h) }"
+    file = onnx.load(source := saved_onnx(tmp_path / "source.onnx", text))
+    if damage == "an unknown type":
+        file.graph.input[0].type.tensor_type.elem_type = 77
+    else:
+        file.graph.node[0].op_type = damage
+    onnx.save(file, tmp_path / "file.onnx")
+
+    report = check(source, onnx=tmp_path / "file.onnx")
+
+    assert report.verdict == "fail" and report.findings[0].culprit == "export"

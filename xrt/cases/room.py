@@ -71,7 +71,7 @@ def _largest_tensor(model: OnnxModel, shapes: Mapping[str, tuple[int, ...]]) -> 
         (
             math.prod(max(dim.dim_value, 1) for dim in each.shape.dim) * numpy_dtype(dtype_of(each.elem_type)).itemsize
             for each in tensors
-            if each.elem_type
+            if each.elem_type in onnx.helper.get_all_tensor_dtypes()
         ),
         default=0,
     )

@@ -4,12 +4,14 @@ A range that is too wide only loses a check, and one too narrow accuses a health
 So an op, attribute or opset has a rule only if tests/checks/test_intervals.py holds it to the real kernel.
 """
 
+import functools
 import math
 from collections.abc import Callable, Mapping, Sequence
 from math import inf
 from typing import NamedTuple
 
 import numpy as np
+import onnx
 
 from xrt.core.tensors import is_float, is_integer
 from xrt.graphs.graph import REARRANGEMENTS, Node, names
@@ -214,8 +216,18 @@ OF_NOTHING = {"ReduceMax": -inf, "GlobalMaxPool": -inf, "ReduceMin": inf, "Reduc
 
 
 def covered_op(node: Node) -> str:
-    """The node's name in the tables, or nothing if its domain, opset or an attribute is not covered."""
+    """The node's name in the tables, or nothing if its domain, opset, operands or attributes are not covered."""
     if node.dtypes:
         known = all(key in TENSORFLOW_ATTRIBUTES or key.startswith("_") for key in node.attrs)
         return _TENSORFLOW_NAMES.get(node.op, node.op) if known else ""
-    return node.op if node.opset in OPSETS and ATTRIBUTES.issuperset(node.attrs) else ""
+    covered = node.opset in OPSETS and ATTRIBUTES.issuperset(node.attrs)
+    return node.op if covered and (node.bodies or len(node.inputs) in _operand_counts(node.op, node.opset)) else ""
+
+
+@functools.cache
+def _operand_counts(op: str, opset: int) -> range:
+    """A file that the checker rejects is still run, so a node may have any number."""
+    if not onnx.defs.has(op, opset):
+        return range(0)
+    schema = onnx.defs.get_schema(op, opset)
+    return range(schema.min_input, schema.max_input + 1)

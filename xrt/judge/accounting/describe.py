@@ -108,7 +108,7 @@ def _ops(side: Counterpart, nodes: Sequence[Node]) -> str:
     for node in nodes:
         values = [value for name in side.operands(node) if (value := side.constant(name)) is not None]
         quoted = [shown(value) for value in values if value.size <= 3] if node.op != "Gather" else []
-        quoted += [f"to {_attribute('to', node.attrs['to'])}"] if node.op == "Cast" else []
+        quoted += [f"to {_attribute('to', node.attrs['to'])}"] if node.op == "Cast" and "to" in node.attrs else []
         quoted += [shown(node.attrs[key]) for key in ("activation", "alpha", "axes", "axis") if node.attrs.get(key)]
         texts.append(node.op + (f"({', '.join(quoted)})" if quoted else ""))
     return listed(texts, MAX_OPS)
